@@ -1,0 +1,1 @@
+"""Calcfunctions, and the analysis CalcJob with its parser."""

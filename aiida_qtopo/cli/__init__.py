@@ -1,0 +1,56 @@
+"""The `qtopo` command."""
+
+import importlib
+from typing import Any
+
+import click
+
+from aiida_qtopo import __version__
+from aiida_qtopo.cli.options import profile_option
+from aiida_qtopo.errors import Refusal
+
+# Each is the function of that name in the module of that name.
+COMMANDS = (
+    "setup",
+    "train",
+    "screen",
+    "explain",
+    "search",
+    "verify",
+    "run",
+    "analyse",
+    "status",
+    "results",
+    "why",
+    "report",
+)
+
+
+class LazyGroup(click.Group):
+    """Imports only the command that was asked for, so that `qtopo screen` does not pay for AiiDA."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        return getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Refusal as refusal:
+            raise click.ClickException(str(refusal)) from refusal
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(__version__)
+@profile_option
+def qtopo() -> None:
+    """Discover topological materials: screen formulas, then verify them with spin-orbit DFT.
+
+    \b
+    Example:
+      qtopo screen TaAs Bi2Se3 NaCl
+    """

@@ -1,0 +1,1 @@
+"""DFT programs behind one interface."""

@@ -1,0 +1,1 @@
+"""Provenance queries, plots and the report."""

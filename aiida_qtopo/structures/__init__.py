@@ -1,0 +1,1 @@
+"""Where crystal structures come from, and their standard cells. No AiiDA."""

@@ -1,0 +1,1 @@
+"""WorkChains. They know no engine by name."""
