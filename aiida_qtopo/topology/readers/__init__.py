@@ -1,0 +1,1 @@
+"""Finished VASP and Quantum ESPRESSO folders, read into one `Run` type."""

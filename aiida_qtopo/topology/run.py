@@ -1,0 +1,38 @@
+"""A finished calculation, whichever code made it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from aiida_qtopo.errors import Refusal
+from aiida_qtopo.topology.crystal import Crystal
+from aiida_qtopo.topology.states import States
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Energies are in memory. Wave functions stay on disk until `states` asks for those of one k-point."""
+
+    folder: Path
+    crystal: Crystal
+    kpoints: np.ndarray  # (k-points, 3), reduced
+    energies_ev: np.ndarray  # (k-points, bands), ascending
+    # (k-point index, bands) -> Miller indices, and the coefficients of that many of the lowest bands
+    read_coefficients: Callable[[int, int], tuple[np.ndarray, np.ndarray]]
+    electrons: float | None = None
+    fermi_ev: float | None = None
+    moment_bohr: float = 0.0  # for each cell, as far as the output records it
+
+    def states(self, index: int, bands: int | None = None) -> States:
+        """The lowest `bands` (default: all) at one k-point, orthonormalised."""
+        energies = self.energies_ev[index, :bands]
+        miller, coefficients = self.read_coefficients(index, len(energies))
+        damaged = Refusal(f"The wave functions of k-point {index + 1} in {self.folder} are damaged. Repeat the run.")
+        if not (np.isfinite(coefficients).all() and np.isfinite(energies).all()):
+            raise damaged
+        try:
+            return States(self.kpoints[index], energies, miller, coefficients).orthonormalised()
+        except np.linalg.LinAlgError:
+            raise damaged from None

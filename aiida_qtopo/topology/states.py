@@ -1,0 +1,63 @@
+"""Spinor Bloch states in a plane-wave basis, and how symmetry acts on them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from aiida_qtopo.topology.crystal import Operation, is_lattice_vector
+
+
+@dataclass(frozen=True, eq=False)
+class States:
+    """ψ(x) = Σ_G coefficients[band, spin, G] exp(2πi (k + G)·x), with spin along the Cartesian z axis."""
+
+    k: np.ndarray  # reduced
+    energies_ev: np.ndarray  # ascending
+    miller: np.ndarray  # (plane waves, 3): each G
+    coefficients: np.ndarray  # (bands, 2, plane waves)
+
+    def bands(self, start: int, stop: int) -> "States":
+        return replace(self, energies_ev=self.energies_ev[start:stop], coefficients=self.coefficients[start:stop])
+
+    def orthonormalised(self) -> "States":
+        """PAW and ultrasoft pseudo wave functions are not orthonormal.
+
+        This is Gram-Schmidt from the bottom up, so the lowest n bands span the same space as before, for every n.
+        """
+        rows = self.coefficients.reshape(len(self.coefficients), -1).astype(complex)
+        rows = np.linalg.inv(np.linalg.cholesky(rows @ rows.conj().T)) @ rows
+        return replace(self, coefficients=rows.reshape(self.coefficients.shape))
+
+    def at(self, k: ArrayLike) -> "States":
+        """The same states, labelled by a k that differs by a reciprocal lattice vector (the periodic gauge)."""
+        k = np.asarray(k, dtype=float)
+        if not is_lattice_vector(k - self.k):
+            raise ValueError(f"{k} and {self.k} do not differ by a reciprocal lattice vector")
+        return replace(self, k=k, miller=self.miller - np.rint(k - self.k).astype(int))
+
+    def transformed(self, operation: Operation) -> "States":
+        """The states that the operation makes of these, at `operation.map_k(k)`."""
+        k, miller = operation.map_k(self.k), operation.map_k(self.miller)
+        spin, coefficients = operation.spin, self.coefficients
+        if operation.time_reversal:
+            spin, coefficients = spin @ np.array([[0, -1], [1, 0]]), coefficients.conj()
+        phases = np.exp(-2j * np.pi * ((k + miller) @ operation.translation))
+        return States(k, self.energies_ev, miller, (spin @ coefficients) * phases)
+
+
+def overlap(bra: States, ket: States) -> np.ndarray:
+    """⟨u_m|u_n⟩ of the cell-periodic parts. Use `States.at` first to cross the zone boundary."""
+    low = np.minimum(bra.miller.min(axis=0), ket.miller.min(axis=0))
+    shape = np.maximum(bra.miller.max(axis=0), ket.miller.max(axis=0)) - low + 1
+    column_in_ket = np.full(shape, -1)
+    column_in_ket[tuple((ket.miller - low).T)] = np.arange(len(ket.miller))
+    columns = column_in_ket[tuple((bra.miller - low).T)]
+    aligned = ket.coefficients.take(columns, axis=2)
+    aligned[:, :, columns < 0] = 0
+    return bra.coefficients.reshape(len(bra.coefficients), -1).conj() @ aligned.reshape(len(aligned), -1).T
+
+
+def representation(states: States, operation: Operation) -> np.ndarray:
+    """⟨ψ_m|g ψ_n⟩ for orthonormal states and an operation that fixes their k. A translation t gives exp(-2πi k·t)."""
+    return overlap(states, states.transformed(operation).at(states.k))
