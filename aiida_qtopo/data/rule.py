@@ -1,0 +1,32 @@
+"""Trained models as nodes. Each holds the JSON file that `qtopo train --output` writes."""
+
+from typing import Any
+
+from aiida import orm
+
+from aiida_qtopo.rule.rule import Rule
+
+_FILE = "model.json"
+
+
+class _ModelData(orm.Data):
+    def __init__(self, model: Rule, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.base.repository.put_object_from_bytes(model.to_json().encode(), _FILE)
+        self.base.attributes.set_many(
+            {
+                "format_version": model.FORMAT_VERSION,
+                "model": model.training.get("model"),
+                "elements": list(model.elements),
+            }
+        )
+
+    def _json(self) -> bytes:
+        return self.base.repository.get_object_content(_FILE, mode="rb")
+
+
+class RuleData(_ModelData):
+    """A chemical rule: τ for each element and each pair."""
+
+    def to_rule(self) -> Rule:
+        return Rule.from_json(self._json(), name=f"Node {self.pk}")
