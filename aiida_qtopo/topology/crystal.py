@@ -70,6 +70,28 @@ class Operation:
     def fixes(self, k: ArrayLike) -> bool:
         return bool(is_lattice_vector(self.map_k(k) - np.asarray(k)))
 
+    @property
+    def name(self) -> str:
+        if self.determinant > 0:
+            return f"C{self.proper_order}"
+        return {1: "inversion", 2: "mirror", 3: "S6", 4: "S4", 6: "S3"}[self.proper_order]
+
+    def __matmul__(self, first: "Operation") -> "Operation":
+        """`first`, then this one. Time reversal commutes with every operation, and twice over it is -1."""
+        return Operation(
+            self.rotation @ first.rotation,
+            self.rotation @ first.translation + self.translation,
+            self.cartesian @ first.cartesian,
+            self.spin @ first.spin * (-1 if self.time_reversal and first.time_reversal else 1),
+            self.time_reversal != first.time_reversal,
+        )
+
+    @cached_property
+    def inverse(self) -> "Operation":
+        rotation = np.rint(np.linalg.inv(self.rotation)).astype(int)
+        spin = self.spin.conj().T * (-1 if self.time_reversal else 1)
+        return Operation(rotation, -rotation @ self.translation, self.cartesian.T, spin, self.time_reversal)
+
 
 TIME_REVERSAL = Operation(IDENTITY, np.zeros(3), np.eye(3), np.eye(2), time_reversal=True)
 
@@ -149,9 +171,11 @@ class Crystal:
 
     def find_equivalent(self, k: ArrayLike, kpoints: ArrayLike) -> tuple[int, Operation] | None:
         """The index of one of `kpoints` and an operation, perhaps with time reversal, that takes it to k."""
-        candidates = np.reshape(kpoints, (-1, 3))
-        for operation in self.operations_with_time_reversal:
-            matches = np.flatnonzero(is_lattice_vector(operation.map_k(candidates) - np.asarray(k)))
-            if matches.size:
-                return int(matches[0]), operation
-        return None
+        # The operations that bring k onto a candidate are cheaper to find than the images of every candidate.
+        preimages = self._inverse_k_rotations @ np.asarray(k)
+        matches = np.argwhere(is_lattice_vector(preimages[:, None] - np.reshape(kpoints, (-1, 3))))
+        return (int(matches[0, 1]), self.operations_with_time_reversal[matches[0, 0]]) if len(matches) else None
+
+    @cached_property
+    def _inverse_k_rotations(self) -> np.ndarray:
+        return np.array([operation.inverse.k_rotation for operation in self.operations_with_time_reversal])

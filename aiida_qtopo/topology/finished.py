@@ -1,0 +1,61 @@
+"""The verdict that finished runs support with their maximal k-points alone."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from aiida_qtopo.errors import Refusal
+from aiida_qtopo.topology.filling import SPARE_BANDS
+from aiida_qtopo.topology.run import Run
+from aiida_qtopo.topology.states import States
+from aiida_qtopo.topology.symmetry import analyse_symmetry
+from aiida_qtopo.topology.tables import IrrepTable
+from aiida_qtopo.topology.verdict import Evidence
+
+
+def whole_electrons(electrons: float | None) -> int:
+    if electrons is None:
+        raise Refusal(
+            "The folder does not record its electron count (there is no OUTCAR), and occupations cannot be trusted "
+            "for it. Give it with --electrons: the sum of the POTCAR's ZVAL over the atoms."
+        )
+    if electrons < 1 or abs(electrons - round(electrons)) > 1e-4:
+        raise Refusal(f"{electrons:g} electrons fill no whole number of bands. Give the filling with --electrons.")
+    return round(electrons)
+
+
+def gather_evidence(run: Run, electrons: int) -> Evidence:
+    crystal, table = run.crystal, IrrepTable(run.crystal)
+    if run.energies_ev.shape[1] <= electrons:
+        raise Refusal(
+            f"Too few bands: the run has {run.energies_ev.shape[1]}, and {electrons} electrons fill them all. "
+            f"Repeat it with at least {electrons + 8} (NBANDS, nbnd)."
+        )
+    missing = [point for point in table.points if crystal.find_equivalent(point.k, run.kpoints) is None]
+    if missing:
+        names = ", ".join(f"{point.name} {_coordinates(point.k)}" for point in missing)
+        raise Refusal(
+            f"The run is missing the maximal k-point{'s' * (len(missing) > 1)} {names} of space group "
+            f"{crystal.spacegroup}, in reduced coordinates of its cell. Repeat it with these added."
+        )
+
+    def states_at(k: np.ndarray) -> States:
+        found = crystal.find_equivalent(k, run.kpoints)
+        assert found is not None
+        return run.states(found[0], electrons + SPARE_BANDS).transformed(found[1]).at(k)
+
+    valence, conduction = run.energies_ev[:, electrons - 1], run.energies_ev[:, electrons]
+    return Evidence(
+        formula=crystal.formula,
+        spacegroup=crystal.spacegroup,
+        centrosymmetric=crystal.inversion is not None,
+        electrons=electrons,
+        direct_gap_ev=float((conduction - valence).min()),
+        indirect_gap_ev=float(conduction.min() - valence.max()),
+        symmetry=analyse_symmetry(table, electrons, states_at),
+        moment_bohr=run.moment_bohr,
+    )
+
+
+def _coordinates(k: Sequence[float] | np.ndarray) -> str:
+    return f"({', '.join(f'{value % 1:.6g}' for value in k)})"

@@ -1,0 +1,20 @@
+"""What to compute before any wave function has been seen."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from aiida_qtopo.topology.crystal import Crystal
+from aiida_qtopo.topology.tables import IrrepTable
+
+
+def first_kpoints(lattice: ArrayLike, positions: ArrayLike, numbers: Sequence[int]) -> np.ndarray:
+    """The maximal k-points, in reduced coordinates of this very cell."""
+    kpoints = np.array([point.k for point in IrrepTable(Crystal(lattice, positions, numbers)).points])
+    return kpoints - np.ceil(kpoints - 0.5)
+
+
+def band_count(electrons: int) -> int:
+    """Enough to hold an eightfold multiplet that starts at the filling, and an even number."""
+    return electrons + 8 + electrons % 2

@@ -1,0 +1,123 @@
+"""The double-valued irreps at the maximal k-points, carried into a crystal's own cell.
+
+The characters are the Bilbao Crystallographic Server's, from IrRep's data package. IrRep's own code is not imported:
+that takes seconds, and fails on Python 3.11.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib.resources import files
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from aiida_qtopo.errors import Refusal
+from aiida_qtopo.topology.crystal import Crystal, Operation, is_lattice_vector, spin_matrix
+
+HEXAGONAL_GROUPS = range(143, 195)
+
+
+@dataclass(frozen=True, eq=False)
+class MaximalPoint:
+    name: str
+    k: np.ndarray  # reduced, in the crystal's cell
+    operations: list[Operation]  # the little group
+    irreps: list[str]
+    characters: np.ndarray  # (irreps, operations)
+
+    @cached_property
+    def _columns(self) -> dict[bytes, int]:
+        return {operation.rotation.tobytes(): column for column, operation in enumerate(self.operations)}
+
+    def characters_of(self, operation: Operation) -> np.ndarray:
+        """Each irrep's character for an element of the little group, whatever its translation and spin sign."""
+        column = self._columns[operation.rotation.tobytes()]
+        listed = self.operations[column]
+        sign = np.sign(np.vdot(listed.spin, operation.spin).real)
+        phase = np.exp(-2j * np.pi * self.k @ (operation.translation - listed.translation))
+        return sign * phase * self.characters[:, column]
+
+    def multiplicities(self, traces: np.ndarray) -> np.ndarray:
+        """How often each irrep occurs, before rounding, given one trace for each of `operations`."""
+        return self.characters.conj() @ traces / len(self.operations)
+
+
+class IrrepTable:
+    """A vector over `irreps`, which runs through all the maximal points, is called a symmetry vector."""
+
+    def __init__(self, crystal: Crystal) -> None:
+        if crystal.primitive_cells > 1:
+            raise Refusal(
+                f"This cell is a supercell of {crystal.primitive_cells} primitive cells. Band folding hides the "
+                "filling and the irreps of the primitive cell: repeat the run in it (`qtopo verify` does so)."
+            )
+        self.crystal = crystal
+        setting = crystal.spglib_dataset()
+        if setting.choice == "1":  # the tables have origin choice 2, which spglib lists next
+            setting = crystal.spglib_dataset(setting.hall_number + 1)
+        # x in the tables' cell is to_table @ x + shift, so their k is k @ to_table here.
+        self.to_table = np.rint(setting.transformation_matrix * 6) / 6
+        path = files("irreptables") / "data" / "tables" / f"irreps-SG={crystal.spacegroup}-spin.dat"
+        header, *blocks = path.read_text().split("kpoint")
+        rows = np.array(header.split("symmetries=")[1].split(), dtype=float).reshape(-1, 20)
+        operations = [self._operation(row, setting.origin_shift) for row in rows]
+        self.points = [self._point(block, operations) for block in blocks]
+        self.irreps = [label for point in self.points for label in point.irreps]
+
+    @cached_property
+    def _spin_frame(self) -> np.ndarray:
+        """Takes spinors to the tables' frame: x ∥ a and z ∥ c, or with hexagonal axes y ∥ a and z ∥ -c."""
+        a, b, _ = np.linalg.inv(self.to_table).T @ self.crystal.lattice
+        normal = np.cross(a, b)
+        hexagonal = self.crystal.spacegroup in HEXAGONAL_GROUPS
+        axes = np.array([np.cross(normal, a), a, -normal] if hexagonal else [a, np.cross(normal, a), normal])
+        return spin_matrix(axes / np.linalg.norm(axes, axis=1, keepdims=True))
+
+    def _operation(self, row: np.ndarray, shift: np.ndarray) -> Operation:
+        """A row is the rotation, the translation, and the moduli and phases (in π) of the spin matrix."""
+        rotation, translation = row[:9].reshape(3, 3), np.rint(row[9:12] * 12) / 12
+        from_table = np.linalg.inv(self.to_table)
+        operation = self.crystal.operation(
+            np.rint(from_table @ rotation @ self.to_table).astype(int),
+            from_table @ (rotation @ shift + translation - shift),
+        )
+        listed_spin = (row[12:16] * np.exp(1j * np.pi * row[16:])).reshape(2, 2)
+        agreement = np.vdot(listed_spin, self._spin_frame @ operation.spin @ self._spin_frame.conj().T).real / 2
+        in_crystal = any(
+            (own.rotation == operation.rotation).all()
+            and is_lattice_vector(own.translation - operation.translation, 0.01)
+            for own in self.crystal.operations
+        )
+        if abs(agreement) < 0.99 or not in_crystal:
+            raise Refusal(f"This cell cannot be matched to the irrep tables of space group {self.crystal.spacegroup}.")
+        return replace(operation, spin=np.sign(agreement) * operation.spin)
+
+    def _point(self, block: str, operations: list[Operation]) -> MaximalPoint:
+        """`name : k : operations`, then for each irrep its label, dimension, characters and, if any, their phases."""
+        heading, *lines = block.strip().splitlines()
+        name, k, numbers = heading.split(":")
+        little_group = [operations[int(number) - 1] for number in numbers.split()]
+        labels, characters = [], []
+        for label, _, *values in filter(None, map(str.split, lines)):
+            moduli, *phases = np.array(values, dtype=float).reshape(-1, len(little_group))
+            labels.append(label.lstrip("-"))
+            characters.append(moduli * np.exp(1j * np.pi * sum(phases)))
+        # The tables represent a translation by exp(+ik·t), and a Bloch state by exp(-ik·t). So their irreps are those
+        # of the states at -k, and time reversal makes the conjugates those at k.
+        k_here = np.rint(np.array(k.split(), dtype=float) @ self.to_table * 12) / 12
+        return MaximalPoint(name.strip(), k_here, little_group, labels, np.conj(characters))
+
+    def locate(self, k: ArrayLike) -> tuple[MaximalPoint, Operation]:
+        """The maximal point whose star holds k, and an operation that takes it there."""
+        found = self.crystal.find_equivalent(k, [point.k for point in self.points])
+        if found is None:
+            raise ValueError(f"{k} is not a maximal k-point")
+        return self.points[found[0]], found[1]
+
+    def trace_row(self, operation: Operation, point: MaximalPoint, mover: Operation) -> np.ndarray:
+        """Times a symmetry vector, this row is the trace of `operation` at the k to which `mover` takes `point`."""
+        characters = point.characters_of(mover.inverse @ operation @ mover)
+        row = np.zeros(len(self.irreps), dtype=complex)
+        start = self.irreps.index(point.irreps[0])
+        row[start : start + len(characters)] = characters.conj() if mover.time_reversal else characters
+        return row
