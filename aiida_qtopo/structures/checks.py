@@ -1,0 +1,42 @@
+"""What a structure must be before any of our calculations can use it."""
+
+import numpy as np
+from pymatgen.core import DummySpecies, Structure
+
+from aiida_qtopo.errors import Refusal
+
+MAX_SITES = 2000
+MIN_DISTANCE_ANGSTROM = 0.5  # H2, the shortest bond there is, has 0.74
+MIN_VOLUME_PER_ATOM = 1.0  # Å³; diamond has 5.7
+MAX_LENGTH_ANGSTROM = 1000.0
+
+
+def plain_crystal(structure: Structure) -> Structure:
+    """The same atoms without oxidation states, moments or labels; a Refusal if they are not an ordered crystal."""
+    if not 0 < len(structure) <= MAX_SITES:
+        raise Refusal(f"The structure has {len(structure)} sites; it needs between 1 and {MAX_SITES}.")
+    if not all(structure.pbc):
+        raise Refusal("The structure is not periodic in three directions.")
+    lattice, positions = structure.lattice, structure.frac_coords
+    if not (np.isfinite(lattice.matrix).all() and np.isfinite(positions).all()):
+        raise Refusal("The structure has a lattice vector or a position that is not a number.")
+    if lattice.volume < MIN_VOLUME_PER_ATOM * len(structure) or max(lattice.abc) > MAX_LENGTH_ANGSTROM:
+        raise Refusal(
+            f"The cell has {lattice.volume / len(structure):.3g} Å³ for each atom and an edge of "
+            f"{max(lattice.abc):.4g} Å, which no crystal has. Lengths must be in Å."
+        )
+
+    numbers = []
+    for index, site in enumerate(structure, start=1):
+        if not site.is_ordered:
+            shares = ", ".join(f"{species.symbol} {share:g}" for species, share in site.species.items())
+            raise Refusal(f"Site {index} has partial occupancy ({shares}). DFT needs an ordered structure.")
+        if isinstance(site.specie, DummySpecies):
+            raise Refusal(f"Site {index} holds `{site.specie.symbol}`, which is not an element.")
+        numbers.append(site.specie.Z)
+
+    crystal = Structure(lattice.matrix, numbers, positions, to_unit_cell=True)
+    first, second, _, distances = crystal.get_neighbor_list(MIN_DISTANCE_ANGSTROM)
+    if len(distances):
+        raise Refusal(f"Sites {first[0] + 1} and {second[0] + 1} overlap: they are {distances[0]:.2f} Å apart.")
+    return crystal

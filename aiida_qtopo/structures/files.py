@@ -1,0 +1,53 @@
+"""Read one crystal from a CIF, POSCAR or pymatgen JSON file."""
+
+import json
+import warnings
+from pathlib import Path
+
+from pymatgen.core import Structure
+from pymatgen.io.cif import CifParser
+from pymatgen.io.vasp import Poscar
+
+from aiida_qtopo.errors import Refusal
+from aiida_qtopo.structures.checks import plain_crystal
+
+MAX_FILE_BYTES = 20_000_000
+
+
+def read_structure(path: str | Path) -> Structure:
+    """The ordered crystal in the file, in the file's own cell. A name without `.cif` or `.json` means POSCAR."""
+    path = Path(path)
+    kind, parse = _READERS.get(path.suffix.lower(), ("POSCAR", _parse_poscar))
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise Refusal(f"It is over the limit of {MAX_FILE_BYTES // 10**6} MB for a structure file.")
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        with warnings.catch_warnings(action="ignore"):
+            return plain_crystal(parse(text))
+    except Refusal as refusal:
+        raise Refusal(f"{path}: {refusal}") from refusal
+    except OSError as error:
+        raise Refusal(f"{path}: {error.strerror}.") from error
+    except Exception as error:  # pymatgen's parsers raise whatever the bad line happens to cause
+        raise Refusal(f"{path} cannot be read as {kind}: {error}") from error
+
+
+def _parse_cif(text: str) -> Structure:
+    structures = CifParser.from_str(text).parse_structures(primitive=False, on_error="raise")
+    if len(structures) > 1:
+        raise Refusal(f"It holds {len(structures)} structures. Save each in a file of its own.")
+    return structures[0]
+
+
+def _parse_poscar(text: str) -> Structure:
+    poscar = Poscar.from_str(text, read_velocities=False)
+    if not poscar.true_names:
+        raise Refusal("It names no elements. Add a line of element symbols above the line of atom counts.")
+    return poscar.structure
+
+
+def _parse_json(text: str) -> Structure:
+    return Structure.from_dict(json.loads(text))
+
+
+_READERS = {".cif": ("CIF", _parse_cif), ".json": ("pymatgen JSON", _parse_json)}

@@ -1,0 +1,111 @@
+"""The standard primitive cell that every calculation uses, and k-points in its basis."""
+
+import itertools
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import seekpath
+from pymatgen.core import Structure
+
+from aiida_qtopo.errors import Refusal
+from aiida_qtopo.structures.checks import plain_crystal
+from aiida_qtopo.structures.setting import canonical_cell
+from aiida_qtopo.structures.symmetrise import EXACT_ANGSTROM, Cell, find_symmetry, has_inversion, symmetrise
+
+STANDARD_VERSION = 1  # raise it when the same input would give another cell
+MAX_DISPLACEMENT_ANGSTROM = 0.01
+MAX_STRAIN = 0.001
+TIGHT_SYMPREC = 0.001
+LOOSE_SYMPREC = 0.1  # the Materials Project's
+
+
+@dataclass(frozen=True)
+class StandardCell:
+    structure: Structure
+    spacegroup: int
+    symbol: str
+    displacement_angstrom: float  # the furthest that symmetrising moved an atom
+    strain: float  # largest minus smallest principal strain that it applied
+
+
+class BandPath(NamedTuple):
+    kpoints: np.ndarray
+    labels: list[tuple[int, str]]  # as `KpointsData.labels` takes them
+
+
+def standardise(
+    structure: Structure, max_displacement: float = MAX_DISPLACEMENT_ANGSTROM, max_strain: float = MAX_STRAIN
+) -> StandardCell:
+    """The crystal's exactly symmetric, Niggli-reduced, right-handed primitive cell, in the conventional orientation.
+
+    Deviations from a higher symmetry are noise, and are removed, if that moves no atom by more than
+    `max_displacement` (Å) and changes no ratio of lengths by more than `max_strain`.
+    """
+    if not (EXACT_ANGSTROM <= max_displacement <= 0.1 and 1e-6 <= max_strain <= 0.05):
+        raise Refusal("`max_displacement` must be between 1e-5 and 0.1 Å, and `max_strain` between 1e-6 and 0.05.")
+    symmetric, displacement, strain = symmetrise(_as_cell(plain_crystal(structure)), max_displacement, max_strain)
+    cell, number, symbol = canonical_cell(symmetric)
+    return StandardCell(
+        Structure(cell.lattice, cell.numbers.tolist(), cell.positions), number, symbol, displacement, strain
+    )
+
+
+def symmetry_record(given: Structure, standard: StandardCell) -> dict[str, Any]:
+    """What standardising did, as JSON, with a warning wherever a verdict could depend on the tolerance."""
+    cell = _as_cell(given)
+    tight, loose = find_symmetry(cell, TIGHT_SYMPREC), find_symmetry(cell, LOOSE_SYMPREC)
+    centrosymmetric = has_inversion(find_symmetry(_as_cell(standard.structure), EXACT_ANGSTROM).rotations)
+    notes = []
+    if tight.number != standard.spacegroup:
+        gain = ", which adds an inversion centre" if centrosymmetric and not has_inversion(tight.rotations) else ""
+        notes.append(
+            f"The given cell is {tight.international} ({tight.number}) at {TIGHT_SYMPREC} Å and was taken as "
+            f"{standard.symbol} ({standard.spacegroup}){gain}: atoms moved by up to "
+            f"{standard.displacement_angstrom:.4f} Å, and the lattice by {standard.strain:.3%}."
+        )
+    if loose.number != standard.spacegroup:
+        notes.append(
+            f"The given cell is within {LOOSE_SYMPREC} Å of {loose.international} ({loose.number}). "
+            f"Its distortion to {standard.symbol} ({standard.spacegroup}) was kept as real."
+        )
+    return {
+        "formula": standard.structure.reduced_formula,
+        "spacegroup": standard.spacegroup,
+        "symbol": standard.symbol,
+        "centrosymmetric": centrosymmetric,
+        "sites": len(standard.structure),
+        "displacement_angstrom": standard.displacement_angstrom,
+        "strain": standard.strain,
+        "spacegroup_tight": int(tight.number),
+        "spacegroup_loose": int(loose.number),
+        "warnings": notes,
+    }
+
+
+def band_path(structure: Structure, spacing: float = 0.025) -> BandPath:
+    """seekpath's path, with points `spacing` Å⁻¹ apart, in the reciprocal basis of this very cell."""
+    cell = _as_cell(structure)
+    with warnings.catch_warnings(action="ignore"):  # between two lattice types, either path is right
+        path = seekpath.get_explicit_k_path(cell, reference_distance=spacing, symprec=EXACT_ANGSTROM)
+    # seekpath answers in the Cartesian frame of spglib's own standard cell, which may be turned against ours.
+    cartesian = path["explicit_kpoints_abs"] @ find_symmetry(cell, EXACT_ANGSTROM).std_rotation_matrix
+    labels = [(index, label) for index, label in enumerate(path["explicit_kpoints_labels"]) if label]
+    return BandPath(np.round(cartesian @ cell.lattice.T / (2 * np.pi), 12) + 0.0, labels)
+
+
+def kpoint_mesh(structure: Structure, spacing: float) -> tuple[int, ...]:
+    """The smallest Γ-centred mesh, no coarser than `spacing` Å⁻¹, that has the crystal's whole point group.
+
+    In the reduced cell of a centred lattice, a mesh set by spacing alone may lack it, and VASP then stops.
+    """
+    least = [max(1, math.ceil(length / spacing - 1e-6)) for length in structure.lattice.reciprocal_lattice.abc]
+    rotations = find_symmetry(_as_cell(structure), EXACT_ANGSTROM).rotations
+    meshes = sorted(itertools.product(*(range(count, max(least) + 1) for count in least)), key=math.prod)
+    return next(mesh for mesh in meshes if not (rotations * np.array(mesh) % np.array(mesh)[:, None]).any())
+
+
+def _as_cell(structure: Structure) -> Cell:
+    return Cell(structure.lattice.matrix, structure.frac_coords, np.array(structure.atomic_numbers))

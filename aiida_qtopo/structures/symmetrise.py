@@ -1,0 +1,132 @@
+"""Remove numerical noise from a cell, and keep real distortions.
+
+spglib has one tolerance, a length, for both atoms and lattice. A value that forgives noisy positions also erases a
+strain of a few tenths of a percent, so spglib only proposes operations here, and each is judged on both counts.
+"""
+
+import warnings
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import spglib
+
+from aiida_qtopo.errors import Refusal
+
+EXACT_ANGSTROM = 1e-5
+_ROUNDING_ANGSTROM = 1e-3  # what four or five printed decimals can do to a position
+_POLAR_SHARE = 0.2  # of the tolerance: the most that may be erased from a clearly non-centrosymmetric cell
+
+
+class Cell(NamedTuple):
+    """A crystal as spglib takes it: lattice vectors in rows, reduced positions, atomic numbers."""
+
+    lattice: np.ndarray
+    positions: np.ndarray
+    numbers: np.ndarray
+
+
+class Symmetrised(NamedTuple):
+    cell: Cell
+    displacement_angstrom: float
+    strain: float
+
+
+def find_symmetry(cell: Cell, symprec: float, hall_number: int = 0) -> Any:
+    """spglib's data set for the cell."""
+    dataset = None  # spglib returns None or raises, by a global switch that other packages flip
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning), suppress(spglib.SpglibError):
+        dataset = spglib.get_symmetry_dataset(cell, symprec=symprec, hall_number=hall_number)  # type: ignore[arg-type]
+    if dataset is None:
+        raise Refusal(f"spglib finds no space group for the structure at a tolerance of {symprec:g} Å.")
+    return dataset
+
+
+def has_inversion(rotations: np.ndarray) -> bool:
+    return bool((np.trace(rotations, axis1=1, axis2=2) == -3).any())
+
+
+def symmetrise(cell: Cell, max_displacement: float, max_strain: float) -> Symmetrised:
+    """The most symmetric primitive cell within both limits, and how far it is from `cell`."""
+    primitive, dataset, owner, offsets = _fold(cell, max_displacement)
+    rotations = dataset.rotations
+    shifts = np.array(
+        [_shifts(primitive, *operation) for operation in zip(rotations, dataset.translations, strict=True)]
+    )
+    metrics = rotations.transpose(0, 2, 1) @ primitive.lattice @ primitive.lattice.T @ rotations
+
+    # An operation takes a distortion to its opposite, so it sees up to twice what symmetrising would remove.
+    misfit = np.maximum(
+        _longest(shifts @ primitive.lattice) / (2 * max_displacement),
+        _strain(primitive.lattice, metrics) / (2 * max_strain),
+    )
+    order = np.argsort(misfit, kind="stable")
+    for count in range(max(1, int((misfit <= 1).sum())), 0, -1):
+        kept = order[:count]
+        if not _is_group(rotations[kept]):
+            continue
+        shift, metric = shifts[kept].mean(axis=0), metrics[kept].mean(axis=0)
+        displacement = float(_longest((offsets + shift[owner]) @ primitive.lattice))
+        strain = float(_strain(primitive.lattice, metric))
+        limit = max_displacement
+        if displacement > _POLAR_SHARE * limit and has_inversion(rotations[kept]) and _clearly_acentric(cell):
+            limit *= _POLAR_SHARE
+        if displacement <= limit and strain <= max_strain:
+            break
+    # Cholesky's factor is right-handed: keep the given hand, or a chiral crystal would become its mirror image.
+    lattice = np.linalg.cholesky(metric) * np.sign(np.linalg.det(primitive.lattice))
+    return Symmetrised(Cell(lattice, primitive.positions + shift, primitive.numbers), displacement, strain)
+
+
+def _fold(cell: Cell, max_displacement: float) -> tuple[Cell, Any, np.ndarray, np.ndarray]:
+    """The primitive cell, its proposed symmetry, and for each given atom its site there and the step to that site."""
+    # spglib anchors each operation on one atom, which doubles the mismatch once more.
+    for symprec in (4 * max_displacement, 2 * max_displacement, max_displacement, max_displacement / 2):
+        dataset = find_symmetry(cell, symprec)
+        lattice, owner = dataset.primitive_lattice, dataset.mapping_to_primitive
+        positions = cell.positions @ cell.lattice @ np.linalg.inv(lattice)
+        _, first, copies = np.unique(owner, return_index=True, return_counts=True)
+        scatter = _wrap(positions - positions[first][owner])
+        mean = np.zeros((len(first), 3))
+        np.add.at(mean, owner, scatter / copies[owner, None])
+        offsets = mean[owner] - scatter
+        if _longest(offsets @ lattice) <= max_displacement:
+            break
+    primitive = Cell(lattice, positions[first] + mean, cell.numbers[first])
+    proposed = find_symmetry(primitive, 4 * max_displacement)
+    if len(set(proposed.mapping_to_primitive)) < len(first):  # a superstructure that was just found to be real
+        proposed = find_symmetry(primitive, symprec)
+    return primitive, proposed, owner, offsets
+
+
+def _shifts(cell: Cell, rotation: np.ndarray, translation: np.ndarray) -> np.ndarray:
+    """The step from each atom to the image that the operation puts next to it, without their common drift."""
+    steps = _wrap((cell.positions @ rotation.T + translation)[None, :] - cell.positions[:, None])
+    nearest = np.square(steps @ cell.lattice).sum(axis=-1).argmin(axis=1)
+    shifts = steps[np.arange(len(steps)), nearest]
+    return shifts - shifts.mean(axis=0)
+
+
+def _strain(lattice: np.ndarray, metric: np.ndarray) -> np.ndarray:
+    """Largest minus smallest principal strain on the way to `metric`: stretching one axis by 1% gives 0.01."""
+    inverse = np.linalg.inv(lattice)
+    return np.ptp(np.sqrt(np.linalg.eigvalsh(inverse @ metric @ inverse.T)), axis=-1)
+
+
+def _clearly_acentric(cell: Cell) -> bool:
+    """Noise breaks every symmetry. A cell that keeps some exactly, but not inversion, was made so."""
+    dataset = find_symmetry(cell, _ROUNDING_ANGSTROM / 10)
+    return dataset.number > 1 and not has_inversion(dataset.rotations)
+
+
+def _is_group(rotations: np.ndarray) -> bool:
+    products = (rotations[:, None] @ rotations[None, :]).reshape(-1, 3, 3)
+    return {product.tobytes() for product in products} == {rotation.tobytes() for rotation in rotations}
+
+
+def _wrap(steps: np.ndarray) -> np.ndarray:
+    return steps - np.round(steps)
+
+
+def _longest(vectors: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(vectors, axis=-1).max(axis=-1)
