@@ -26,7 +26,7 @@ def formulas(table: IrrepTable) -> dict[str, tuple[np.ndarray, int]]:
             # A label such as GM4GM5 or N2N2 is a pair that time reversal joins. PA is -P, which the character tables
             # leave out: it adds as much as P does, and has the same factors.
             parts = re.findall(r"[A-Z]+\d+", label.replace("PA", "P")) if factor else []
-            for part in parts:
+            for part in set(parts):
                 row[table.irreps.index(part)] += factor / len(parts)
         rows[name] = row, int(formula["mod"])
     return rows
