@@ -1,0 +1,70 @@
+"""From the analyses of one material to its verdict node."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from aiida import orm
+from aiida.engine import calcfunction
+
+from aiida_qtopo.data.verdict import VerdictData
+
+_WITHOUT_EVIDENCE: dict[str, Any] = {
+    "verdict": "inconclusive",
+    "topological": None,
+    "indicators": {},
+    "z2": None,
+    "weyl_nodes": [],
+    "direct_gap_ev": None,
+    "indirect_gap_ev": None,
+    "evidence": {},
+}
+
+
+def reconcile(relaxed: Mapping[str, Any], source: Mapping[str, Any]) -> dict[str, Any]:
+    """The relaxed geometry's verdict, unless the source geometry contradicts it."""
+    both = {
+        "geometries": {
+            name: {field: value for field, value in verdict.items() if field != "evidence"}
+            for name, verdict in (("relaxed", relaxed), ("source", source))
+        }
+    }
+    if {relaxed["topological"], source["topological"]} == {True, False}:
+        reason = (
+            f"The verdict depends on the geometry: {relaxed['verdict']} when relaxed (least direct gap "
+            f"{relaxed['direct_gap_ev']:.3f} eV), {source['verdict']} as given ({source['direct_gap_ev']:.3f} eV). "
+            "Verify a measured structure without relaxation."
+        )
+        return {**relaxed, **both, "verdict": "inconclusive", "topological": None, "reason": reason}
+    return {**relaxed, **both, "reason": f"{relaxed['reason']} The unrelaxed geometry is {source['verdict']}."}
+
+
+@calcfunction
+def record_verdict(
+    structure: orm.StructureData,
+    circumstances: orm.Dict,
+    source_symmetry: orm.Dict | None = None,
+    relaxed_symmetry: orm.Dict | None = None,
+    source_result: orm.Dict | None = None,
+    relaxed_result: orm.Dict | None = None,
+) -> VerdictData:
+    """`circumstances` has fields for the verdict itself, and `stopped_because` if no analysis gets to decide."""
+    fields = circumstances.get_dict()
+    stopped_because = fields.pop("stopped_because")
+    results = [result.get_dict() for result in (relaxed_result, source_result) if result is not None]
+    if stopped_because:
+        verdict = _WITHOUT_EVIDENCE | {"reason": stopped_because}
+    else:
+        verdict = reconcile(*results) if len(results) == 2 else results[0]
+
+    before, after = (
+        symmetry.get_dict() if symmetry is not None else {} for symmetry in (source_symmetry, relaxed_symmetry)
+    )
+    crystal = {
+        "formula": structure.get_pymatgen_structure().reduced_formula,
+        "elements": sorted(structure.get_symbols_set()),
+        "spacegroup": (after or before).get("spacegroup"),
+        "spacegroup_before_relaxation": before.get("spacegroup"),
+        "spacegroup_after_relaxation": after.get("spacegroup"),
+        "warnings": before.get("warnings", []) + after.get("warnings", []),
+    }
+    return VerdictData({"geometries": None} | verdict | crystal | fields)

@@ -1,0 +1,87 @@
+"""What a DFT program must offer to verify a material."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from aiida import orm
+from aiida.engine import ProcessBuilder
+
+from aiida_qtopo.engines.settings import Settings, load_settings
+
+
+class Engine(ABC):
+    """Makes the builder of each DFT step, and reads the few things that the workflows need from its node."""
+
+    #: Entry point of the calculation that this engine's codes run.
+    calculation: ClassVar[str]
+    #: YAML with `default` and `protocols`, laid over the settings that all engines share.
+    protocol_file: ClassVar[Path]
+
+    def __init__(self, codes: Mapping[str, orm.AbstractCode], settings: Settings) -> None:
+        self.codes = codes
+        self.settings = settings
+
+    @classmethod
+    def protocol_settings(cls, protocol: str, overrides: Mapping[str, Any]) -> Settings:
+        """`options` and `parameters` come back spelt out for each step."""
+        return load_settings(cls.protocol_file, protocol, overrides)
+
+    @classmethod
+    @abstractmethod
+    def assign_codes(cls, codes: Sequence[orm.AbstractCode]) -> dict[str, orm.AbstractCode]:
+        """Role → code, with at least `spin_orbit`. Refuses codes of the wrong kind."""
+
+    @abstractmethod
+    def potentials(self, structure: orm.StructureData) -> dict[str, str]:
+        """Element → checksum of its potential. Refuses an element that has none, or an unsuitable one."""
+
+    @abstractmethod
+    def electrons(self, structure: orm.StructureData) -> int:
+        """Valence electrons in the cell."""
+
+    @abstractmethod
+    def spin_polarised(self, structure: orm.StructureData) -> ProcessBuilder:
+        """A collinear ground state from a magnetic start."""
+
+    @abstractmethod
+    def relax(self, structure: orm.StructureData) -> ProcessBuilder:
+        """Positions and cell, repeated until the cell is steady."""
+
+    @abstractmethod
+    def ground_state(self, structure: orm.StructureData) -> ProcessBuilder:
+        """Self-consistent, with spin-orbit coupling and time reversal. Its folder keeps the density."""
+
+    @abstractmethod
+    def at_kpoints(
+        self, step: str, structure: orm.StructureData, kpoints: orm.KpointsData, density: orm.RemoteData | None
+    ) -> ProcessBuilder:
+        """Not self-consistent. Step `bands` needs energies only; `states` leaves wave functions in its folder.
+
+        `density` is the ground state's folder, and None only in a dry run.
+        """
+
+    @abstractmethod
+    def first_job(self, builder: ProcessBuilder) -> ProcessBuilder:
+        """The CalcJob that one of the builders above would start with, for a dry run."""
+
+    @abstractmethod
+    def absolute_moment_bohr(self, spin_polarised: orm.ProcessNode) -> float: ...
+
+    @abstractmethod
+    def relaxed_structure(self, relax: orm.ProcessNode) -> orm.StructureData: ...
+
+    @abstractmethod
+    def fermi_ev(self, ground_state: orm.ProcessNode) -> float: ...
+
+    @abstractmethod
+    def bands(self, node: orm.ProcessNode) -> orm.BandsData:
+        """Energies in eV, on the same scale as `fermi_ev`, of a `ground_state` or `bands` step."""
+
+    def folder(self, node: orm.ProcessNode) -> orm.RemoteData:
+        return node.outputs.remote_folder
+
+    def options(self, step: str) -> Settings:
+        """The step's scheduler options; without `resources`, one whole machine."""
+        return {"resources": {"num_machines": 1}} | self.settings["options"][step]

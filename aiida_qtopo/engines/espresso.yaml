@@ -1,0 +1,42 @@
+default:
+  pseudo_family: PseudoDojo/0.4/PBE/FR/standard/upf
+  cutoff_hint: normal            # which of the family's recommended cutoffs
+  # Applied at fixed geometry only: a low cutoff ruins a relaxation without a warning.
+  electronic_cutoff_scale: 1.0
+  parameters:
+    all:
+      SYSTEM: {occupations: smearing, smearing: gaussian, degauss: 0.007}
+      ELECTRONS: {conv_thr: 1.e-8, mixing_beta: 0.5, electron_maxstep: 100}
+    relax:
+      CONTROL: {etot_conv_thr: 5.e-5, forc_conv_thr: 2.e-4, nstep: 100}
+      SYSTEM: {smearing: cold, degauss: 0.015}
+      CELL: {press_conv_thr: 0.5}
+    spin_polarised:
+      ELECTRONS: {conv_thr: 1.e-7, mixing_beta: 0.4}
+    bands:
+      ELECTRONS: {diago_full_acc: true, diago_thr_init: 1.e-6}
+    states:
+      ELECTRONS: {diago_full_acc: true, diago_thr_init: 1.e-9}
+protocols:
+  fast:
+    cutoff_hint: low
+    electronic_cutoff_scale: 0.85  # lower is not safe: at 0.6 GaAs loses most of its gap, and at 0.5 it inverts
+    parameters:
+      all:
+        ELECTRONS: {conv_thr: 1.e-7, mixing_beta: 0.6}
+      relax:
+        CONTROL: {etot_conv_thr: 2.e-4, forc_conv_thr: 1.e-3}
+        CELL: {press_conv_thr: 1.5}
+      bands:
+        ELECTRONS: {diago_thr_init: 1.e-5}
+      states:
+        ELECTRONS: {diago_thr_init: 1.e-8}
+  balanced: {}
+  paper:
+    cutoff_hint: high
+    parameters:
+      all:
+        ELECTRONS: {conv_thr: 7.e-10}     # 1e-8 eV
+      relax:
+        CONTROL: {etot_conv_thr: 1.e-6, forc_conv_thr: 3.9e-5}  # 0.001 eV/Å
+        CELL: {press_conv_thr: 0.2}

@@ -1,0 +1,29 @@
+# What holds for every engine. Each engine's own file adds to it. A protocol lists only its differences.
+default:
+  relax: true
+  dispersion: true               # D3 in the relaxation: plain PBE overestimates the spacing of layers
+  max_atoms: 60                  # in the primitive cell
+  kpoint_spacing: 0.2            # 1/Å, with the 2π
+  path_spacing: 0.04             # 1/Å
+  symmetry: {}                   # settings of the standardisation
+  magnetism:
+    check: auto                  # auto: where the chemistry makes it plausible; or true, or false
+    threshold_bohr: 0.1          # absolute moment of the primitive cell
+  source_geometry:               # when the unrelaxed structure is analysed too
+    below_gap_ev: 0.15
+    above_strain: 0.03
+  analysis: {}                   # budgets and thresholds of the analysis program
+  keep_wave_functions: false
+  options:                       # the scheduler's, for `all` steps or by step
+    all:
+      max_wallclock_seconds: 43200
+  parameters: {}                 # the DFT program's own, for `all` steps or by step
+protocols:
+  fast:
+    kpoint_spacing: 0.3
+    path_spacing: 0.1
+  balanced: {}
+  paper:
+    dispersion: false
+    kpoint_spacing: 0.15
+    path_spacing: 0.025

@@ -1,0 +1,1 @@
+"""Making a profile ready: storage, computer, codes and potentials."""

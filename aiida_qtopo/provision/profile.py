@@ -1,0 +1,68 @@
+"""A profile that needs no services, and its localhost."""
+
+import getpass
+from pathlib import Path
+
+from aiida import orm
+from aiida.common.exceptions import NotExistent
+from aiida.manage import get_config, get_manager
+from aiida.manage.configuration import create_profile
+from aiida.plugins import BrokerFactory
+
+from aiida_qtopo.errors import Refusal
+
+LOCALHOST = "localhost"
+
+
+def ensure_profile(name: str) -> bool:
+    """Load the profile, after creating it if need be. It becomes the default only where there is none."""
+    config = get_config(create=True)
+    is_new = name not in config.profile_names
+    if is_new:
+        create_profile(
+            config,
+            name=name,
+            email=f"{getpass.getuser()}@localhost",
+            storage_backend="core.sqlite_dos",
+            storage_config={},
+            broker_backend="core.zeromq",
+            broker_config=BrokerFactory("core.zeromq").get_default_config(),
+        )
+        config.set_option("runner.poll.interval", 5, scope=name)
+        config.set_default_profile(name, overwrite=False)
+        config.store()
+    get_manager().load_profile(name, allow_switch=True)
+    return is_new
+
+
+def ensure_localhost() -> orm.Computer:
+    """An existing one keeps its settings."""
+    try:
+        computer = orm.load_computer(label=LOCALHOST)
+    except NotExistent:
+        scratch = Path(get_config().dirpath) / "scratch" / get_manager().get_profile().name  # type: ignore[union-attr]
+        computer = orm.Computer(
+            label=LOCALHOST,
+            hostname=LOCALHOST,
+            transport_type="core.local",
+            scheduler_type="core.direct",
+            workdir=str(scratch),
+        ).store()
+        computer.set_minimum_job_poll_interval(0.5)
+        computer.set_default_mpiprocs_per_machine(1)
+    if not computer.is_configured:
+        # A login shell for each command costs more than a small job's parsing, and the codes have full paths.
+        computer.configure(safe_interval=0, use_login_shell=False)
+    return computer
+
+
+def configured_computer(label: str) -> orm.Computer:
+    try:
+        computer = orm.load_computer(label=label)
+    except NotExistent:
+        raise Refusal(f"There is no computer `{label}`. Add it with `verdi computer setup`.") from None
+    if not computer.is_configured:
+        raise Refusal(
+            f"AiiDA cannot reach `{label}` yet. Run `verdi computer configure {computer.transport_type} {label}`."
+        )
+    return computer

@@ -1,0 +1,70 @@
+"""What is checked before any computer time is spent."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from aiida import orm
+
+from aiida_qtopo.engines.base import Engine
+from aiida_qtopo.engines.choice import CodeLike, choose_engine, engine_class
+from aiida_qtopo.engines.settings import DEFAULT_PROTOCOL, check_names
+from aiida_qtopo.errors import Refusal
+from aiida_qtopo.structures.magnetism import may_be_magnetic
+from aiida_qtopo.structures.standard import standardise
+from aiida_qtopo.topology.verdict import ANALYSIS_VERSION
+
+# Raise it when the same settings would give other DFT inputs or another decision, so that no old verdict is reused.
+WORKFLOW_VERSION = 1
+
+_WITHOUT_EFFECT_ON_VERDICT = ("options", "max_atoms")
+
+
+@dataclass(frozen=True)
+class Cleared:
+    """A structure that may be verified."""
+
+    standard: orm.StructureData  # not stored
+    fingerprint: str  # equal for two verifications exactly when one can stand for the other
+
+
+def protocol_inputs(
+    code: CodeLike | Sequence[CodeLike] | None, protocol: str | None, overrides: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """The `codes` and `settings` inputs that every verifying WorkChain takes."""
+    name, codes = choose_engine([code] if isinstance(code, CodeLike) else code or [])
+    settings = engine_class(name).protocol_settings(protocol or DEFAULT_PROTOCOL, overrides or {})
+    check_names(settings["symmetry"], ("max_displacement", "max_strain"), "symmetry.")
+    if settings["magnetism"]["check"] not in ("auto", True, False):
+        raise Refusal("The setting `magnetism.check` must be auto, true or false.")
+    return {"codes": codes, "settings": orm.Dict(settings | {"engine": name})}
+
+
+def preflight(engine: Engine, structure: orm.StructureData) -> Cleared:
+    """Refuses a structure that is disordered or too large, or that has an element without a potential."""
+    if not all(structure.pbc):
+        raise Refusal("The structure must be periodic in all three directions.")
+    crystal = standardise(structure.get_pymatgen_structure(), **engine.settings["symmetry"]).structure
+    if len(crystal) > engine.settings["max_atoms"]:
+        raise Refusal(
+            f"{crystal.reduced_formula} has {len(crystal)} atoms in its primitive cell, and the limit is "
+            f"{engine.settings['max_atoms']}. Raise `max_atoms` if you can afford it."
+        )
+    standard = orm.StructureData(pymatgen=crystal)
+    identity = {
+        "species": crystal.atomic_numbers,
+        "geometry": np.rint(np.vstack([crystal.lattice.matrix, crystal.cart_coords]) * 1e5).astype(int).tolist(),
+        "potentials": engine.potentials(standard),
+        "codes": {role: code.uuid for role, code in engine.codes.items() if role != "analysis"},
+        "settings": {name: value for name, value in engine.settings.items() if name not in _WITHOUT_EFFECT_ON_VERDICT},
+        "versions": [WORKFLOW_VERSION, ANALYSIS_VERSION],
+    }
+    return Cleared(standard, hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest())
+
+
+def needs_magnetism_check(engine: Engine, structure: orm.StructureData) -> bool:
+    check = engine.settings["magnetism"]["check"]
+    return may_be_magnetic(structure.get_pymatgen_structure()) if check == "auto" else check

@@ -1,0 +1,86 @@
+"""A campaign: from a rule and a table of formulas to verdicts."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from aiida import orm
+from aiida.engine import ExitCode, ProcessBuilder, WorkChain, if_
+
+from aiida_qtopo.calculations.screening import screen_formulas, select_candidates
+from aiida_qtopo.calculations.structures import fetch_structures
+from aiida_qtopo.calculations.summary import summarise_campaign
+from aiida_qtopo.data.rule import RuleData
+from aiida_qtopo.data.table import TableData
+from aiida_qtopo.data.verdict import VerdictData
+from aiida_qtopo.engines.choice import CodeLike
+from aiida_qtopo.workflows.base import why_it_failed
+from aiida_qtopo.workflows.preflight import protocol_inputs
+from aiida_qtopo.workflows.verify_many import VerifyManyWorkChain
+
+
+class ScreenAndVerifyWorkChain(WorkChain):
+    """Score formulas, take the best, find their structures and verify each."""
+
+    @classmethod
+    def define(cls, spec: Any) -> None:
+        super().define(spec)
+        spec.input("rule", valid_type=RuleData)
+        spec.input("extended", valid_type=orm.Data, required=False, help="The extended model, to select or rank by.")
+        spec.input("formulas", valid_type=TableData, help="`formula`, and maybe `spacegroup` or `material_id`.")
+        spec.input("selection", valid_type=orm.Dict, default=lambda: orm.Dict(), help="`min_score`, `top`, `rank_by`.")
+        spec.input("source", valid_type=orm.Dict, help="Where the structures come from.")
+        spec.expose_inputs(VerifyManyWorkChain, exclude=("structures", "metadata"))
+        spec.outline(cls.screen, cls.find_structures, if_(cls.has_structures)(cls.verify), cls.summarise)
+        spec.output("scores", valid_type=TableData, help="Every formula's score.")
+        spec.output("candidates", valid_type=TableData, help="Those that were selected.")
+        spec.output("matches", valid_type=TableData, help="Each candidate's structure, or why it has none.")
+        spec.output("summary", valid_type=TableData, help="Each candidate's outcome.")
+        spec.output_namespace("verdicts", valid_type=VerdictData, dynamic=True, required=False)
+        spec.exit_code(400, "ERROR_VERIFICATION_STOPPED", "The verifications were stopped: {cause}")
+
+    @classmethod
+    def get_builder_from_protocol(
+        cls,
+        code: CodeLike | Sequence[CodeLike] | None,
+        rule: RuleData,
+        formulas: TableData,
+        source: Mapping[str, Any],
+        protocol: str | None = None,
+        overrides: Mapping[str, Any] | None = None,
+    ) -> ProcessBuilder:
+        """`code`, `protocol` and `overrides` are those of `VerifyWorkChain`."""
+        builder = cls.get_builder()
+        builder._update(
+            protocol_inputs(code, protocol, overrides), rule=rule, formulas=formulas, source=orm.Dict(dict(source))
+        )
+        return builder
+
+    def screen(self) -> None:
+        scores = screen_formulas(self.inputs.rule, self.inputs.formulas, orm.Dict(), self.inputs.get("extended"))
+        candidates = select_candidates(scores, self.inputs.selection)
+        self.out_many({"scores": scores, "candidates": candidates})
+        self.report(
+            f"selected {candidates.base.attributes.get('rows')} of {scores.base.attributes.get('rows')} formulas"
+        )
+
+    def find_structures(self) -> None:
+        found = fetch_structures(self.outputs["candidates"], self.inputs.source)
+        self.ctx.structures = dict(found.get("structures", {}))
+        self.out("matches", found["matches"])
+        self.report(f"found {len(self.ctx.structures)} structures")
+
+    def has_structures(self) -> bool:
+        return bool(self.ctx.structures)
+
+    def verify(self) -> None:
+        inputs = self.exposed_inputs(VerifyManyWorkChain) | {"metadata": {"call_link_label": "verify"}}
+        self.to_context(verify=self.submit(VerifyManyWorkChain, structures=self.ctx.structures, **inputs))
+
+    def summarise(self) -> ExitCode | None:
+        verify = self.ctx.get("verify")
+        verdicts = dict(getattr(verify.outputs, "verdicts", {})) if verify else {}
+        self.out("summary", summarise_campaign(self.outputs["candidates"], self.outputs["matches"], **verdicts))
+        self.out_many({f"verdicts.{key}": verdict for key, verdict in verdicts.items()})
+        if verify and not verify.is_finished_ok:
+            return self.exit_codes.ERROR_VERIFICATION_STOPPED.format(cause=why_it_failed(verify))
+        return None
