@@ -46,10 +46,11 @@ _PHASE_PREFIX = re.compile(
 )
 _VARIABLE = re.compile(r"(?:[\d.][-+±]\d*|(?<=[A-Z][a-z])|(?<=[\d)\]]))([xyzδ])(?![a-z])|(δ)")
 _JOIN = re.compile(r"·|\.(?= ?[A-Z(])")
-_AMOUNT = r"[0-9]+/[0-9]+|[0-9]*[.,][0-9]+|[0-9]+"
+_AMOUNT = r"[0-9]+[/.,][0-9]+|\.?[0-9]+"
 _COEFFICIENT = re.compile(rf" *({_AMOUNT})?")
 _TOKEN = re.compile(rf" *(?:([A-Z][a-z]?|[)\]}}]) *({_AMOUNT})?|([^ ]))")
 _SEVERAL_FORMULAS = re.compile(r"(?:^| )[A-Z][\w.]*[A-Z][\w.]*,? (?:.* )?[A-Z][\w.]*[A-Z]")
+_STRAY_NUMBER = re.compile(r"[^ ]+ ([1-9][0-9]+)|[^,]+,([12][0-9]{2})")  # `TaAs 109`, `Bi2Se3,166`
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
 
 
@@ -122,6 +123,8 @@ def _amounts(text: str) -> dict[str, float]:
         raise Refusal("the full stop may be a decimal point or may join two compounds: join with · or *, or sum them")
     if " " in text and _SEVERAL_FORMULAS.search(text):
         raise Refusal("this looks like several formulas: give one in each row, or remove the spaces")
+    if stray := _STRAY_NUMBER.fullmatch(text):
+        raise Refusal(f"{stray[1] or stray[2]} may be an amount or a space group: give a space group its own column")
     parts = _JOIN.split(text)
     total: dict[str, float] = {}
     for part in parts:

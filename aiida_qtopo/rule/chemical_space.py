@@ -1,0 +1,140 @@
+"""The best compositions of a set of elements, within limits on the stoichiometry."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from aiida_qtopo.errors import Refusal
+from aiida_qtopo.rule import columns
+from aiida_qtopo.rule.compositions import BLOCK_ROWS
+from aiida_qtopo.rule.formulas import COLUMN, ELEMENTS
+from aiida_qtopo.rule.rule import Rule
+from aiida_qtopo.rule.screening import OUTSIDE_RULE, ranked, screen_table
+
+if TYPE_CHECKING:
+    from aiida_qtopo.rule.extended import ExtendedModel
+
+MAX_COMPOSITIONS = 5_000_000
+
+
+@dataclass(frozen=True)
+class ChemicalSpace:
+    """Reduced formulas that hold all `required` elements and any of the others."""
+
+    elements: Sequence[str]
+    required: Sequence[str] = ()
+    min_elements: int = 2
+    max_elements: int = 3
+    max_atoms: int = 8  # in a reduced formula
+    max_amount: int | None = None  # of one element
+    fractions: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # least and greatest, of an element
+
+    def __post_init__(self) -> None:
+        for symbol in (*self.elements, *self.required, *self.fractions):
+            if symbol not in COLUMN:
+                raise Refusal(f"{symbol[:20]} is not an element.")
+        for symbol, (least, greatest) in self.fractions.items():
+            if symbol not in self.symbols:
+                raise Refusal(f"The fraction of {symbol} is limited, but it is not among the elements.")
+            if not 0 <= least <= greatest <= 1:
+                raise Refusal(f"The fractions of {symbol} must rise within 0 to 1, not from {least} to {greatest}.")
+        if not self.sizes:
+            raise Refusal(
+                f"No formula has {self.min_elements} to {self.max_elements} of these {len(self.symbols)} elements, "
+                f"all {len(set(self.required))} required ones and at most {self.max_atoms} atoms. Widen the limits."
+            )
+        optional, required = len(self.symbols) - len(set(self.required)), len(set(self.required))
+        count = sum(math.comb(optional, size - required) * math.comb(self.max_atoms, size) for size in self.sizes)
+        if count > MAX_COMPOSITIONS:
+            raise Refusal(
+                f"The space has more than {MAX_COMPOSITIONS:,} compositions. "
+                "Give fewer elements, require one, or lower the number of elements or atoms in a formula."
+            )
+
+    @property
+    def symbols(self) -> list[str]:
+        return sorted({*self.elements, *self.required}, key=COLUMN.__getitem__)
+
+    @property
+    def sizes(self) -> range:
+        """The numbers of elements that a formula may have."""
+        least = max(1, self.min_elements, len(set(self.required)))
+        return range(least, min(self.max_elements, len(self.symbols), self.max_atoms) + 1)
+
+    def compositions(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Blocks of whole amounts (element Z in column Z - 1), each with a number for every row's chemical system."""
+        required = sorted({COLUMN[symbol] for symbol in self.required})
+        optional = [COLUMN[symbol] for symbol in self.symbols if symbol not in self.required]
+        first_system = 0
+        for size in self.sizes:
+            systems = np.array([[*required, *rest] for rest in itertools.combinations(optional, size - len(required))])
+            running_totals = itertools.combinations(range(1, self.max_atoms + 1), size)
+            ratios = np.diff(np.fromiter(running_totals, (np.int32, (size,))), prepend=0)
+            ratios = ratios[(np.gcd.reduce(ratios, axis=1) == 1) & (ratios.max(axis=1) <= (self.max_amount or np.inf))]
+            count = len(systems) * len(ratios)
+            for start in range(0, count, BLOCK_ROWS):
+                system, ratio = np.divmod(np.arange(start, min(start + BLOCK_ROWS, count)), len(ratios))
+                amounts = np.zeros((len(system), len(ELEMENTS)))
+                np.put_along_axis(amounts, systems[system], ratios[ratio], axis=1)
+                allowed = np.ones(len(system), bool)
+                for symbol, (least, greatest) in self.fractions.items():
+                    fraction = amounts[:, COLUMN[symbol]] / amounts.sum(axis=1)
+                    allowed &= (least <= fraction) & (fraction <= greatest)
+                if allowed.any():
+                    yield amounts[allowed], first_system + system[allowed]
+            first_system += len(systems)
+
+
+def search_space(
+    space: ChemicalSpace,
+    rule: Rule,
+    model: "ExtendedModel | None" = None,
+    *,
+    rank_by: str = "g_q",
+    top: int = 20,
+    per_system: int | None = None,
+    only_unseen: bool = False,
+) -> pa.Table:
+    """The `top` compositions, with the columns of a screen, and at most `per_system` from one chemical system."""
+    by_model = model is not None and rank_by == "p_extended"
+    if not by_model and (outside := [symbol for symbol in space.symbols if symbol not in rule.elements]):
+        raise Refusal(f"Cannot search: {OUTSIDE_RULE} {', '.join(outside)}. Leave out, or use --rank-by p_extended.")
+    evaluate = model.probability if model is not None and by_model else rule.score
+
+    # A value and a system for every composition is small; the amounts are not, so a second pass finds the best again.
+    values, systems = [np.zeros(0)], [np.zeros(0, int)]
+    for amounts, system in space.compositions():
+        fractions = amounts / amounts.sum(axis=1, keepdims=True)
+        values.append(np.where(only_unseen and rule.seen(fractions), np.nan, evaluate(fractions)))
+        systems.append(system)
+    best = np.sort(_best_rows(np.concatenate(values), np.concatenate(systems), top, per_system))
+
+    formulas, start = [], 0
+    for amounts, _ in space.compositions():
+        rows = best[slice(*np.searchsorted(best, [start, start + len(amounts)]))]
+        formulas.extend(map(_formula, amounts[rows - start]))
+        start += len(amounts)
+    return ranked(screen_table(pa.table({"formula": columns.from_strings(formulas)}), rule, model), rank_by)
+
+
+def _best_rows(values: np.ndarray, systems: np.ndarray, top: int, per_system: int | None) -> np.ndarray:
+    rows = np.flatnonzero(~np.isnan(values))
+    if per_system is not None:
+        rows = rows[np.lexsort((-values[rows], systems[rows]))]
+        place_in_system = np.arange(len(rows)) - np.searchsorted(systems[rows], systems[rows])
+        rows = rows[place_in_system < per_system]
+    return rows[np.argsort(-values[rows], kind="stable")[:top]]
+
+
+def _formula(amounts: np.ndarray) -> str:
+    """In IUPAC's order of the elements: TaAs2, Bi2Se3."""
+    from pymatgen.core import Element
+
+    counts = {ELEMENTS[j]: int(amounts[j]) for j in np.flatnonzero(amounts)}
+    symbols = sorted(counts, key=lambda symbol: Element(symbol).data.get("IUPAC ordering", 0))
+    return "".join(symbol if counts[symbol] == 1 else f"{symbol}{counts[symbol]}" for symbol in symbols)

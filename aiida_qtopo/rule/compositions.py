@@ -1,0 +1,87 @@
+"""Atomic fractions of a whole column of formulas.
+
+Plainly written formulas are read together, as bytes. `parse_formula` reads the others and is the definition of both.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from aiida_qtopo.errors import Refusal
+from aiida_qtopo.rule import columns
+from aiida_qtopo.rule.formulas import AMBIGUOUS_DOT, COLUMN, ELEMENTS, parse_formula
+
+BLOCK_ROWS = 1024  # a block's fractions fit the processor's cache
+_BATCH_ROWS = 32 * BLOCK_ROWS
+
+_AMOUNT = r"(?:[1-9][0-9]{0,5}(?:\.[0-9]{1,6})?|0\.[0-9]{0,5}[1-9]0{0,3})?"
+_ATOM = f"(?:{'|'.join(ELEMENTS)}){_AMOUNT}"
+_PLAIN = rf"^ ?(?:(?:{_ATOM}|\((?:{_ATOM})+\){_AMOUNT})+|{_ATOM}(?: {_ATOM})+) ?$"
+_LONGEST_PLAIN = 100
+
+# An element's column, by the byte of its capital and that of its small letter (0 for none).
+_COLUMN_BY_LETTERS = np.zeros(128 * 128, np.int64)
+_COLUMN_BY_LETTERS[[128 * ord(symbol[0]) + ord(symbol[1:] or "\0") for symbol in ELEMENTS]] = range(len(ELEMENTS))
+
+
+def fraction_blocks(formulas: pa.Array, causes: dict[int, str]) -> Iterator[np.ndarray]:
+    """The `fraction_matrix` in consecutive blocks. A refused row is all zeros, and its cause is put in `causes`."""
+    for first in range(0, len(formulas), _BATCH_ROWS):
+        batch = formulas.slice(first, _BATCH_ROWS)
+        rows, elements, amounts = _atoms(batch, first, causes)
+        fractions = amounts / np.bincount(rows, amounts)[rows]
+        cells = rows % BLOCK_ROWS * len(ELEMENTS) + elements
+        for start in range(0, len(batch), BLOCK_ROWS):
+            within = slice(*np.searchsorted(rows, [start, start + BLOCK_ROWS]))
+            block = np.zeros((min(BLOCK_ROWS, len(batch) - start), len(ELEMENTS)))
+            np.add.at(block.reshape(-1), cells[within], fractions[within])
+            yield block
+
+
+def _atoms(formulas: pa.Array, first: int, causes: dict[int, str]) -> tuple[np.ndarray, ...]:
+    """Row, element and amount of every atom, in the order of the rows."""
+    data, offsets = columns.to_bytes(formulas)
+    plain = columns.matches(formulas, _PLAIN) & (np.diff(offsets) <= _LONGEST_PLAIN)
+    if (data == ord(".")).any():
+        plain &= ~columns.matches(formulas, AMBIGUOUS_DOT)
+    if plain.all():
+        return _plain_atoms(data, offsets)
+
+    rows, elements, amounts = _plain_atoms(*columns.to_bytes(formulas.filter(columns.from_numpy(plain))))
+    others: list[tuple[int, int, float]] = []
+    texts = formulas.filter(columns.from_numpy(~plain)).to_pylist()
+    for row, text in zip(np.flatnonzero(~plain).tolist(), texts, strict=True):
+        try:
+            others.extend((row, COLUMN[symbol], amount) for symbol, amount in parse_formula(text or "").items())
+        except Refusal as cause:
+            causes[first + row] = str(cause)
+    atoms = np.hstack([[np.flatnonzero(plain)[rows], elements, amounts], np.reshape(others, (-1, 3)).T])
+    rows, elements, amounts = atoms[:, np.argsort(atoms[0], kind="stable")]
+    return rows.astype(int), elements.astype(int), amounts
+
+
+def _plain_atoms(data: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, ...]:
+    """`_atoms` for formulas that match `_PLAIN`, so nothing here has to check them."""
+    data = np.append(data, np.uint8(0))
+    capital = (data >= ord("A")) & (data <= ord("Z"))
+    tokens = np.flatnonzero(capital | (data == ord("(")) | (data == ord(")")))
+    rows = np.repeat(np.arange(len(offsets) - 1), np.diff(np.searchsorted(tokens, offsets)))
+    leading, following = data[tokens], data[tokens + 1]
+    small = following >= ord("a")
+    elements = _COLUMN_BY_LETTERS[128 * leading.astype(np.int64) + following * small]
+
+    numeric = (data >= ord(".")) & (data <= ord("9"))
+    edges = np.flatnonzero(numeric[1:] != numeric[:-1])
+    numbers = columns.from_bytes(data[numeric], edges[1::2] - edges[::2])
+    amounts = np.ones(len(tokens))
+    amounts[numeric[tokens + 1 + small]] = columns.to_numpy(numbers.cast(pa.float64()))
+
+    closing = leading == ord(")")
+    if not closing.any():
+        return rows, elements, amounts
+    closed_so_far = np.cumsum(closing)
+    inside = np.cumsum(leading == ord("(")) > closed_so_far
+    amounts[inside] *= amounts[closing][closed_so_far[inside]]
+    is_atom = capital[tokens]
+    return rows[is_atom], elements[is_atom], amounts[is_atom]

@@ -1,0 +1,138 @@
+"""Score a table of formulas, rank it, and pick the candidates."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from aiida_qtopo.errors import Refusal
+from aiida_qtopo.rule import columns
+from aiida_qtopo.rule.compositions import fraction_blocks
+from aiida_qtopo.rule.formulas import ELEMENTS, formula_key, parse_formula
+from aiida_qtopo.rule.reading import PROBLEM
+from aiida_qtopo.rule.rule import HIGH_CONFIDENCE, Rule
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from aiida_qtopo.rule.extended import ExtendedModel
+
+OK = "ok"
+OUTSIDE_RULE = "the rule has no parameters for"
+RANKINGS = ("g_q", "p_extended")
+_DECIMALS = 6  # so that two ways to write a composition tie, whatever the order of the sums
+
+
+def screen_table(table: pa.Table, rule: Rule, model: "ExtendedModel | None" = None) -> pa.Table:
+    """`table` with its scores after `formula`, in the same order of rows. A bad row gets a `status` and no score."""
+    if "formula" not in table.column_names:
+        raise Refusal(f"The table has no column `formula`, only: {', '.join(table.column_names)}.")
+    count = len(table)
+    score, probability, seen = np.full(count, np.nan), np.full(count, np.nan), np.zeros(count, bool)
+    element_sets = np.zeros((count, (len(ELEMENTS) + 7) // 8), np.uint8)
+    causes: dict[int, str] = {}
+    start = 0
+    for fractions in fraction_blocks(columns.single(table["formula"]).cast(pa.string()), causes):
+        rows = slice(start, start + len(fractions))
+        score[rows], seen[rows] = rule.score(fractions), rule.seen(fractions)
+        element_sets[rows] = np.packbits(fractions > 0, axis=1)
+        if model is not None and (readable := fractions.any(axis=1)).any():
+            probability[rows][readable] = model.probability(fractions[readable])
+        start = rows.stop
+    if PROBLEM in table.column_names:
+        causes |= {row: cause for row, cause in enumerate(table[PROBLEM].to_pylist()) if cause}
+    good = np.ones(count, bool)
+    good[list(causes)] = False
+
+    score, scored = score.round(_DECIMALS), good & ~np.isnan(score)
+    result = {
+        "formula": table["formula"],
+        "g_q": columns.from_numpy(score, scored),
+        "prediction": columns.from_codes(["trivial", "topological"], score > 0, scored),
+        "high_confidence": columns.from_numpy(np.abs(score) >= HIGH_CONFIDENCE, scored),
+        "seen_in_training": columns.from_numpy(seen, good),
+        "status": _statuses(element_sets, causes, rule, model),
+    }
+    if model is not None:
+        result["p_extended"] = columns.from_numpy(probability.round(_DECIMALS), good)
+    for name in table.column_names:
+        # An old p_extended must not pass for this screen's.
+        if name not in ("formula", PROBLEM):
+            ours = name in result or name in RANKINGS
+            result[columns.free_name(name, [*result, *table.column_names]) if ours else name] = table[name]
+    return pa.table(result)
+
+
+def _statuses(element_sets: np.ndarray, causes: dict[int, str], rule: Rule, model: "ExtendedModel | None") -> pa.Array:
+    """`element_sets` has a bit for each element of each row. Each distinct message is worded once."""
+
+    def outside(elements: Sequence[str], present: np.ndarray) -> str:
+        return ", ".join(ELEMENTS[j] for j in np.flatnonzero(present) if ELEMENTS[j] not in elements)
+
+    known = set(rule.elements) & set((model or rule).elements)
+    unknown = element_sets & np.packbits([symbol not in known for symbol in ELEMENTS])
+    width = unknown.shape[1]
+    distinct = pa.Array.from_buffers(pa.binary(width), len(unknown), [None, pa.py_buffer(unknown)]).dictionary_encode()
+    labels = []
+    for bits in distinct.dictionary.to_pylist():
+        present = np.unpackbits(np.frombuffer(bits, np.uint8))
+        label = f"{OUTSIDE_RULE} {symbols}" if (symbols := outside(rule.elements, present)) else OK
+        if label != OK and model is not None and outside(model.elements, present):
+            label += "; p_extended is an extrapolation"
+        labels.append(label)
+    codes = columns.to_numpy(distinct.indices).copy()
+    codes[list(causes)] = len(labels) + np.arange(len(causes))
+    return columns.from_codes([*labels, *causes.values()], codes)
+
+
+def ranked(scores: pa.Table, by: str = "g_q") -> pa.Table:
+    """Best first. Rows with no score come last, and ties keep their order."""
+    _check_ranking(by, scores.column_names)
+    values = columns.to_floats(columns.single(scores[by]))
+    return scores.take(columns.from_numpy(np.argsort(-values, kind="stable")))
+
+
+def select(
+    scores: "pd.DataFrame",
+    min_score: float | None = None,
+    top: int | None = None,
+    rank_by: str = "g_q",
+    min_probability: float | None = None,
+) -> "pd.DataFrame":
+    """The rows that pass both limits, best first, each with a `key`.
+
+    The limit on `rank_by` has a default: 20 for g^Q, 0.5 for the probability. A row that repeats the composition,
+    space group and material id of an earlier one is left out; another polymorph is not.
+    """
+    if top is not None and top < 1:
+        raise Refusal(f"The number of candidates must be at least 1, not {top}.")
+    if min_probability is not None and not 0 <= min_probability <= 1:
+        raise Refusal(f"The least probability must lie between 0 and 1, not {min_probability}.")
+    _check_ranking(rank_by, list(scores))
+    limits = {"g_q": min_score, "p_extended": min_probability}
+    if limits[rank_by] is None:
+        limits[rank_by] = HIGH_CONFIDENCE if rank_by == "g_q" else 0.5
+    for name, limit in limits.items():
+        if limit is not None:
+            _check_ranking(name, list(scores))
+            scores = scores[scores[name].astype(float) >= limit]
+    scores = scores.sort_values(rank_by, ascending=False, kind="stable")
+
+    first_rows: dict[tuple[object, ...], int] = {}
+    identities = scores.reindex(columns=["formula", "spacegroup", "material_id"]).astype(object).fillna("")
+    for row, (formula, *structure) in enumerate(identities.itertuples(index=False)):
+        first_rows.setdefault((formula_key(parse_formula(formula)), *structure), row)
+        if len(first_rows) == top:
+            break
+    chosen = scores.iloc[list(first_rows.values())].reset_index(drop=True)
+    chosen = chosen.rename(columns={"key": columns.free_name("key", chosen.columns)})
+    chosen.insert(0, "key", [f"candidate_{rank:04d}" for rank in range(1, len(chosen) + 1)])
+    return chosen
+
+
+def _check_ranking(name: str, available: Sequence[str]) -> None:
+    if name not in RANKINGS:
+        raise Refusal(f"Rows are ranked by {' or '.join(RANKINGS)}, not by `{name}`.")
+    if name not in available:
+        raise Refusal(f"There is no column `{name}` to rank or select by. `p_extended` needs --extended.")
