@@ -196,7 +196,7 @@ class EspressoEngine(Engine):
 
 
 def _cheapest_mesh(structure: orm.StructureData, spacing: float) -> tuple[orm.KpointsData, int]:
-    """A mesh and its number of irreducible points. pw.x symmetrises any mesh, so the symmetric one is only an option."""
+    """A mesh and its number of irreducible points. pw.x symmetrises any mesh, so it need not be symmetric."""
     crystal = structure.get_pymatgen_structure()
     plain = tuple(math.ceil(length / spacing - 1e-6) for length in crystal.lattice.reciprocal_lattice.abc)
     symmetry = SpacegroupAnalyzer(crystal, symprec=1e-4)

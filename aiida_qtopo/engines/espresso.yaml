@@ -8,8 +8,9 @@ default:
       SYSTEM: {occupations: smearing, smearing: gaussian, degauss: 0.007}
       ELECTRONS: {conv_thr: 1.e-8, mixing_beta: 0.5, electron_maxstep: 100}
     relax:
-      CONTROL: {etot_conv_thr: 5.e-5, forc_conv_thr: 2.e-4, nstep: 100}
-      SYSTEM: {smearing: cold, degauss: 0.015}
+      CONTROL: {etot_conv_thr: 5.e-5, forc_conv_thr: 2.e-4, nstep: 50}
+      # Not cold smearing: in a small gap it has two Fermi levels, and the energy jumps between them from step to step.
+      SYSTEM: {degauss: 0.015}
       CELL: {press_conv_thr: 0.5}
     spin_polarised:
       ELECTRONS: {conv_thr: 1.e-7, mixing_beta: 0.4}
