@@ -1,8 +1,13 @@
 """Calcfunctions that find structures and standardise them."""
 
-from aiida import orm
-from aiida.engine import calcfunction
+from typing import Any
 
+from aiida import orm
+from aiida.engine import Process, calcfunction
+
+from aiida_qtopo.data.table import TableData
+from aiida_qtopo.structures.lookup import list_contents, look_up
+from aiida_qtopo.structures.sources.query import Query
 from aiida_qtopo.structures.standard import STANDARD_VERSION, standardise, symmetry_record
 
 
@@ -22,3 +27,30 @@ def standardise_structure(
         "structure": orm.StructureData(pymatgen=standard.structure),
         "symmetry": orm.Dict(symmetry_record(given, standard)),
     }
+
+
+@calcfunction
+def fetch_structures(candidates: TableData, source: orm.Dict) -> dict[str, Any]:
+    """Each candidate's structure under `structures.<key>`, and in `matches` what was found for each, or why nothing."""
+    _never_reuse()
+    structures, matches = look_up(candidates.to_frame(), source.get_dict())
+    nodes = {}
+    for row in matches[matches["key"].isin(structures)].itertuples():
+        origin = {"db_name": row.source, "id": row.material_id, "version": row.database_version}
+        nodes[row.key] = orm.StructureData(pymatgen=structures[row.key])
+        nodes[row.key].source = origin
+    return {"matches": TableData(matches)} | ({"structures": nodes} if nodes else {})
+
+
+@calcfunction
+def list_materials(source: orm.Dict, query: orm.Dict) -> TableData:
+    """The source's materials that the query accepts (all, if it is empty), as a table to screen."""
+    _never_reuse()
+    return TableData(list_contents(source.get_dict(), Query(**query.get_dict())))
+
+
+def _never_reuse() -> None:
+    """Keep the running calcfunction out of the cache: files and databases change while the inputs stay the same."""
+    process = Process.current()
+    assert isinstance(process, Process)
+    process.node.base.caching.is_valid_cache = False

@@ -2,9 +2,11 @@
 
 import json
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from pymatgen.core import Structure
+from pymatgen.core import Lattice, Structure
 from pymatgen.io.cif import CifParser
 from pymatgen.io.vasp import Poscar
 
@@ -32,6 +34,14 @@ def read_structure(path: str | Path) -> Structure:
         raise Refusal(f"{path} cannot be read as {kind}: {error}") from error
 
 
+def structure_from_json(document: Mapping[str, Any]) -> Structure:
+    """From pymatgen's JSON form. `Structure.from_dict` would import and call whatever the site properties name."""
+    sites = document["sites"]
+    species = [{each["element"]: each.get("occu", 1) for each in site["species"]} for site in sites]
+    lattice = Lattice(document["lattice"]["matrix"], document["lattice"].get("pbc", (True, True, True)))
+    return Structure(lattice, species, [site["abc"] for site in sites])
+
+
 def _parse_cif(text: str) -> Structure:
     structures = CifParser.from_str(text).parse_structures(primitive=False, on_error="raise")
     if len(structures) > 1:
@@ -47,7 +57,8 @@ def _parse_poscar(text: str) -> Structure:
 
 
 def _parse_json(text: str) -> Structure:
-    return Structure.from_dict(json.loads(text))
+    document = json.loads(text)
+    return structure_from_json(document.get("structure", document))
 
 
 _READERS = {".cif": ("CIF", _parse_cif), ".json": ("pymatgen JSON", _parse_json)}

@@ -29,7 +29,7 @@ _CENTRING = {
 
 
 def canonical_cell(symmetric: Cell) -> tuple[Cell, int, str]:
-    """The Niggli-reduced primitive cell in the conventional cell's Cartesian frame, and its group's number and symbol."""
+    """The Niggli-reduced primitive cell in the conventional Cartesian frame, with its group's number and symbol."""
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         dataset = find_symmetry(symmetric, EXACT_ANGSTROM)
         if dataset.choice == "1":  # origin choice 2, the next Hall number, is on an inversion centre

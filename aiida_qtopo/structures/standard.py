@@ -85,6 +85,11 @@ def symmetry_record(given: Structure, standard: StandardCell) -> dict[str, Any]:
     }
 
 
+def primitive_size(structure: Structure) -> int:
+    """The number of atoms in the primitive cell."""
+    return len(set(find_symmetry(_as_cell(structure), 2 * MAX_DISPLACEMENT_ANGSTROM).mapping_to_primitive))
+
+
 def band_path(structure: Structure, spacing: float = 0.025) -> BandPath:
     """seekpath's path, with points `spacing` Å⁻¹ apart, in the reciprocal basis of this very cell."""
     cell = _as_cell(structure)

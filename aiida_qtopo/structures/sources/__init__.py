@@ -1,0 +1,1 @@
+"""Places that hold crystal structures, behind one interface."""

@@ -1,0 +1,129 @@
+"""What every source of structures offers, and the questions that it is asked."""
+
+import re
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+from emmet.core.mpid import AlphaID
+from pymatgen.core import Structure
+
+from aiida_qtopo.errors import Refusal
+from aiida_qtopo.rule.formulas import formula_key
+from aiida_qtopo.structures.checks import plain_crystal
+from aiida_qtopo.structures.files import structure_from_json
+from aiida_qtopo.structures.sources.query import Query
+from aiida_qtopo.structures.standard import primitive_size, standardise
+
+_MP_ID = re.compile(r"(mp|mvc)-([0-9]{1,10}|[a-z]{1,8})", re.IGNORECASE | re.ASCII)
+
+
+def is_mp_id(text: str) -> bool:
+    return bool(_MP_ID.fullmatch(text.strip()))
+
+
+def canonical_id(text: str) -> str:
+    """One spelling for each Materials Project id (`mp-aaaaaaft` is `mp-149`). Other ids stay as they are."""
+    text = text.strip()
+    return AlphaID(text.lower(), padlen=8).string if is_mp_id(text) else text
+
+
+@dataclass
+class Entry:
+    """One material of a source. Most entries are passed over, so the structure is built only when it is needed."""
+
+    material_id: str
+    amounts: Mapping[str, float]  # of each element, in the stored cell
+    version: str
+    build: Callable[[], Structure]
+    stated_spacegroup: int | None = None
+    energy_above_hull_ev: float | None = None
+
+    @cached_property
+    def formula(self) -> str:
+        return formula_key(self.amounts)
+
+    @cached_property
+    def structure(self) -> Structure:
+        """Raises a Refusal if the entry is not an ordered crystal."""
+        try:
+            return plain_crystal(self.build())
+        except Refusal:
+            raise
+        except (LookupError, TypeError, ValueError) as error:
+            raise Refusal(f"Its structure is incomplete or malformed ({error!r}).") from error
+
+    @cached_property
+    def spacegroup(self) -> int:
+        return self.stated_spacegroup or standardise(self.structure).spacegroup
+
+    @cached_property
+    def primitive_sites(self) -> int:
+        return primitive_size(self.structure)
+
+
+class Source(ABC):
+    """Any method may raise a Refusal that says why the source as a whole cannot answer."""
+
+    name: str
+    batch_size: int | None = None  # how many formulas or ids one call to `find` may hold
+
+    def __init__(self) -> None:
+        self.unreadable: dict[str, str] = {}  # where -> why, for records that were skipped
+
+    @abstractmethod
+    def find(self, formulas: Collection[str], ids: Collection[str]) -> Iterable[Entry]:
+        """At least the entries with one of these formula keys or canonical ids."""
+
+    @abstractmethod
+    def search(self, query: Query) -> Iterable[Entry]:
+        """At least the entries that the query accepts."""
+
+    def _entries(self, records: Iterable[tuple[str, Any]], read: Callable[[Any], Entry]) -> Iterator[Entry]:
+        """One bad record does not stop the rest."""
+        for where, record in records:
+            try:
+                entry = read(record)
+                if min(entry.amounts.values(), default=0) <= 0:
+                    raise Refusal("it has no atoms, or an occupancy of zero")
+            except KeyError as error:
+                self.unreadable[where] = f"it has no {error}"
+            except (AttributeError, IndexError, TypeError, ValueError) as error:
+                self.unreadable[where] = str(error)
+            else:
+                yield entry
+
+
+def summary_entry(document: Mapping[str, Any], version: str) -> Entry:
+    """An entry from a Materials Project summary document."""
+    amounts: Counter[str] = Counter()
+    for site in document["structure"]["sites"]:
+        for species in site["species"]:
+            amounts[species["element"]] += species.get("occu", 1)
+    if not isinstance(document["material_id"], str | int):
+        raise KeyError("material_id")
+    return Entry(
+        canonical_id(str(document["material_id"])),
+        amounts,
+        version,
+        partial(structure_from_json, document["structure"]),
+        spacegroup_or_none((document.get("symmetry") or {}).get("number")),
+        energy_or_none(document.get("energy_above_hull")),
+    )
+
+
+def spacegroup_or_none(value: Any) -> int | None:
+    if value in (None, ""):
+        return None
+    if float(value) not in range(1, 231):
+        raise Refusal(f"{value} is not the number of a space group")
+    return int(float(value))
+
+
+def energy_or_none(value: Any) -> float | None:
+    """pandas writes a missing energy as NaN."""
+    energy = float("nan" if value in (None, "") else value)
+    return energy if abs(energy) < float("inf") else None

@@ -1,0 +1,41 @@
+"""A selection of materials by chemistry, size and stability."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from aiida_qtopo.errors import Refusal
+from aiida_qtopo.rule.formulas import ELEMENTS
+
+ANY_ELEMENT = "*"
+
+
+@dataclass(frozen=True)
+class Query:
+    chemsys: Sequence[str] = ()  # any of these systems: `Bi-Se` is the binaries, `Bi-Se-*` adds one more element
+    elements: Sequence[str] = ()  # all of these
+    exclude_elements: Sequence[str] = ()
+    max_sites: int | None = None
+    max_energy_above_hull_ev: float | None = None  # for each atom
+
+    def __post_init__(self) -> None:
+        if any(isinstance(names, str) for names in (self.chemsys, self.elements, self.exclude_elements)):
+            raise Refusal("`chemsys`, `elements` and `exclude_elements` are lists.")
+        for system in self.systems:
+            named = [symbol for symbol in system if symbol != ANY_ELEMENT]
+            if not named or len(set(named)) < len(named):
+                raise Refusal(f"The chemical system `{'-'.join(system)}` must name an element, and none twice.")
+        in_systems = [symbol for system in self.systems for symbol in system if symbol != ANY_ELEMENT]
+        for symbol in (*in_systems, *self.elements, *self.exclude_elements):
+            if symbol not in ELEMENTS:
+                raise Refusal(f"`{symbol}` is not an element. Write symbols as in `Bi`, and systems as in `Bi-Se`.")
+
+    @property
+    def systems(self) -> list[list[str]]:
+        return [system.split("-") for system in self.chemsys]
+
+    def accepts_elements(self, present: Collection[str]) -> bool:
+        if not set(self.elements) <= set(present) or set(self.exclude_elements) & set(present):
+            return False
+        return not self.chemsys or any(
+            len(system) == len(present) and set(system) <= {*present, ANY_ELEMENT} for system in self.systems
+        )
