@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.installation import Installation
+
 pytest_plugins = ["aiida.tools.pytest_fixtures"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -17,6 +19,15 @@ def reference_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("needs the reference data: set QTOPO_DATA_DIR")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def espresso(reference_data, tmp_path_factory):
+    """An installation after `qtopo setup`, with the real pw.x on one core."""
+    installation = Installation(tmp_path_factory.mktemp("espresso"), {"QTOPO_DATA_DIR": str(reference_data)})
+    if "No pw.x" in installation.run("qtopo", "setup", "--cores", 1).stdout:
+        pytest.skip("needs pw.x: run `make env`")
+    return installation
 
 
 @pytest.hookimpl(wrapper=True)
