@@ -66,6 +66,8 @@ def matches(column: pa.Array, pattern: str) -> np.ndarray:
 
 
 def single(column: pa.ChunkedArray) -> pa.Array:
+    if column.num_chunks == 1:
+        return column.chunk(0)  # `combine_chunks` would copy it
     return column.combine_chunks() if column.num_chunks else pa.nulls(0, column.type)
 
 

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from aiida_qtopo.errors import Refusal
 from aiida_qtopo.rule import columns
 from aiida_qtopo.rule.formulas import AMBIGUOUS_DOT, COLUMN, ELEMENTS, parse_formula
 
-BLOCK_ROWS = 1024  # a block's fractions fit the processor's cache
-_BATCH_ROWS = 32 * BLOCK_ROWS
+BLOCK_ROWS = 2048  # a block's fractions fit the processor's cache
+_BATCH_ROWS = 16 * BLOCK_ROWS
 
 _AMOUNT = r"(?:[1-9][0-9]{0,5}(?:\.[0-9]{1,6})?|0\.[0-9]{0,5}[1-9]0{0,3})?"
 _ATOM = f"(?:{'|'.join(ELEMENTS)}){_AMOUNT}"
@@ -42,6 +43,10 @@ def fraction_blocks(formulas: pa.Array, causes: dict[int, str]) -> Iterator[np.n
 def _atoms(formulas: pa.Array, first: int, causes: dict[int, str]) -> tuple[np.ndarray, ...]:
     """Row, element and amount of every atom, in the order of the rows."""
     data, offsets = columns.to_bytes(formulas)
+    if (data == "₀".encode()[0]).any():
+        for digit, subscript in enumerate("₀₁₂₃₄₅₆₇₈₉"):
+            formulas = pc.replace_substring(formulas, subscript, str(digit))
+        data, offsets = columns.to_bytes(formulas)
     plain = columns.matches(formulas, _PLAIN) & (np.diff(offsets) <= _LONGEST_PLAIN)
     if (data == ord(".")).any():
         plain &= ~columns.matches(formulas, AMBIGUOUS_DOT)

@@ -91,7 +91,7 @@ def find_layout(rows: Rows, column: str | None, first_is_header: bool = False) -
 
     width = max(map(len, rows), default=0)
     if column is None:
-        counts = [sum(bool(composition(cell)) for cell in _cells(rows[first_is_header:], j)) for j in range(width)]
+        counts = [sum(map(_is_clearly_formula, _cells(rows[first_is_header:], j))) for j in range(width)]
         candidates = [j for j, count in enumerate(counts) if 2 * count > max(counts)]
         if not candidates and width == 1 and not first_is_header:
             candidates = [0]
@@ -154,6 +154,11 @@ def _only_column(candidates: list[int], rows: Rows, header: Sequence[str]) -> in
         names = [header[j] if j < len(header) else str(j + 1) for j in holding]
         raise Refusal(f"The formulas could be in any of the columns {_listed(names)}. Choose one with --column.")
     return holding[0]
+
+
+def _is_clearly_formula(cell: str) -> bool:
+    """`note` and `no` can be read as formulas, but are no sign of a column of them."""
+    return not (cell.isalpha() and cell.islower()) and composition(cell) is not None
 
 
 def _cells(rows: Rows, column: int) -> list[str]:

@@ -27,8 +27,6 @@ PROBLEM = "row_problem"  # a column, present if any row is bad for another reaso
 _FILE_NAME = re.compile(r"\.[a-z]{2,}\d?$|\.[A-Z]{3,4}$|^[.~]*/|[A-Za-z]/|/[A-Za-z]")
 _STRUCTURE_FILE = re.compile(r"(.*\.(m?cif|vasp|xsf|xyz)|(POSCAR|CONTCAR)[^.]*)", re.IGNORECASE)
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*["\[\]{])')
-_NOT_BLANK = r"[^\s\pZ]"
-_COMMENT = r"^\s*#+(\s|$)"
 
 logger = logging.getLogger(__name__)
 
@@ -141,7 +139,7 @@ def _choose_sheet(sheets: dict[str, Grid], column: str | None, wanted: str | Non
 
 
 def _tabulate(grid: Grid, column: str | None, first_is_header: bool = False, commas: bool = False) -> InputRows:
-    filled = [columns.matches(cells, _NOT_BLANK) for cells in grid.columns]
+    filled = [_is_filled(cells) for cells in grid.columns]
     keep = np.any(filled, axis=0)
     if not keep.any():
         return _listed([])
@@ -152,14 +150,16 @@ def _tabulate(grid: Grid, column: str | None, first_is_header: bool = False, com
     if found.header_row is not None:
         if keep[: found.header_row].any():
             logger.warning("Row %d is the header; what stands above it is skipped.", found.header_row + 1)
+        if column is None and not layout.has_named_header([header], None):
+            place = (found.header_row + 1, found.formula_column + 1)
+            logger.warning("Row %d is taken as the header, with formulas in column %d.", *place)
         keep[: found.header_row + 1] = False
     # `# 3` in a column of sample numbers is no comment: a formula stands beside it.
-    if found.formula_column == 0 or not filled[found.formula_column][keep].all():
-        comments = keep & columns.matches(grid.columns[0], _COMMENT)
-        comments &= (found.formula_column == 0) | ~filled[found.formula_column]
-        if comments.any():
-            logger.warning("Skipped %d comment line(s), from row %d on.", comments.sum(), comments.argmax() + 1)
-        keep &= ~comments
+    comments = keep & columns.to_numpy(pc.starts_with(grid.columns[0], "# "))
+    comments &= (found.formula_column == 0) | ~filled[found.formula_column]
+    if comments.any():
+        logger.warning("Skipped %d comment line(s), from row %d on.", comments.sum(), comments.argmax() + 1)
+    keep &= ~comments
 
     names = [header[j].strip() if j < len(header) else "" for j in range(len(grid.columns))]
     mask = columns.from_numpy(keep)
@@ -183,6 +183,10 @@ def _tabulate(grid: Grid, column: str | None, first_is_header: bool = False, com
     if problems:
         table[PROBLEM] = columns.from_strings([problems.get(row, "") for row in range(len(formulas))])
     return InputRows(pa.table(table), np.flatnonzero(keep) + (not first_is_header))
+
+
+def _is_filled(cells: pa.Array) -> np.ndarray:
+    return (columns.to_numpy(pc.binary_length(cells)) > 0) & ~columns.to_numpy(pc.utf8_is_space(cells))
 
 
 def _named_column(own: dict[str, pa.Array], pattern: re.Pattern[str]) -> str | None:

@@ -1,5 +1,6 @@
 """Score a table of formulas, rank it, and pick the candidates."""
 
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -67,18 +68,16 @@ def screen_table(table: pa.Table, rule: Rule, model: "ExtendedModel | None" = No
 def _statuses(element_sets: np.ndarray, causes: dict[int, str], rule: Rule, model: "ExtendedModel | None") -> pa.Array:
     """`element_sets` has a bit for each element of each row. Each distinct message is worded once."""
 
-    def outside(elements: Sequence[str], present: np.ndarray) -> str:
-        return ", ".join(ELEMENTS[j] for j in np.flatnonzero(present) if ELEMENTS[j] not in elements)
-
     known = set(rule.elements) & set((model or rule).elements)
     unknown = element_sets & np.packbits([symbol not in known for symbol in ELEMENTS])
     width = unknown.shape[1]
     distinct = pa.Array.from_buffers(pa.binary(width), len(unknown), [None, pa.py_buffer(unknown)]).dictionary_encode()
     labels = []
     for bits in distinct.dictionary.to_pylist():
-        present = np.unpackbits(np.frombuffer(bits, np.uint8))
-        label = f"{OUTSIDE_RULE} {symbols}" if (symbols := outside(rule.elements, present)) else OK
-        if label != OK and model is not None and outside(model.elements, present):
+        present = list(itertools.compress(ELEMENTS, np.unpackbits(np.frombuffer(bits, np.uint8)).tolist()))
+        outside = [symbol for symbol in present if symbol not in rule.elements]
+        label = f"{OUTSIDE_RULE} {', '.join(outside)}" if outside else OK
+        if outside and model is not None and not set(present) <= set(model.elements):
             label += "; p_extended is an extrapolation"
         labels.append(label)
     codes = columns.to_numpy(distinct.indices).copy()

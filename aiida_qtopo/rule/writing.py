@@ -46,7 +46,7 @@ def _as_text(column: pa.Array) -> tuple[pa.Array, bool]:
     """The column with nothing left to evaluate, and whether it needs quotes."""
     if pa.types.is_dictionary(column.type):
         labels, quote = _as_text(column.dictionary)
-        return labels.take(column.indices), quote
+        return pa.DictionaryArray.from_arrays(column.indices, labels), quote
     if pa.types.is_nested(column.type):
         column = columns.from_strings(["" if cell is None else json.dumps(cell) for cell in column.to_pylist()])
     if column.type not in (pa.string(), pa.large_string(), pa.string_view()):
