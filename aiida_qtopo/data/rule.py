@@ -30,3 +30,5 @@ class RuleData(_ModelData):
 
     def to_rule(self) -> Rule:
         return Rule.from_json(self._json(), name=f"Node {self.pk}")
+
+    to_model = to_rule

@@ -1,0 +1,137 @@
+"""`qtopo train`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from aiida_qtopo.cli.options import echo_json, json_option, open_profile, profile_option
+from aiida_qtopo.errors import Refusal
+
+_FIGURES = {
+    "accuracy": "accuracy",
+    "precision": "precision",
+    "recall": "recall",
+    "f1": "F1",
+    "balanced_accuracy": "balanced accuracy",
+    "high_confidence_precision": "precision at high confidence",
+    "high_confidence_recall": "recall at high confidence",
+}
+_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+
+
+@click.command()
+@click.option("--model", type=click.Choice(["hqcnn", "cvnn", "ann", "svm", "extended"]), default="hqcnn")
+@click.option(
+    "--backend",
+    type=click.Choice(["numpy", "vqnet"]),
+    default="numpy",
+    help="What simulates the HQCNN. vqnet is the paper's framework, and takes half an hour.",
+)
+@click.option(
+    "--data",
+    "data_file",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Your own table of formulas and labels, in place of the paper's data.",
+)
+@click.option("--label-column", metavar="NAME", help="The column of labels in --data, if it is not found by its name.")
+@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Fixes the split and the training.")
+@click.option(
+    "--split",
+    type=click.Choice(["random", "formula", "system"]),
+    help="Keep rows of one formula, or one chemical system, on the same side.  [default: random; extended: formula]",
+)
+@click.option("--folds", type=click.IntRange(2, 50), help="Folds of the cross-validation.  [default: 10]")
+@click.option("--epochs", type=click.IntRange(1, 10_000), help="For hqcnn, cvnn and ann.  [default: 100]")
+@click.option("--layers", type=click.IntRange(1, 32), help="Layers of the HQCNN's circuit.  [default: 2]")
+@click.option(
+    "--min-element-rows",
+    type=click.IntRange(1),
+    help="Leave out elements that fewer rows hold.  [default: 25; with --data: 1]",
+)
+@click.option("--output", type=_FILE, help="Save the model as JSON, for `qtopo screen`.")
+@click.option(
+    "--qasm",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Write each fold's trained circuit into this folder as OpenQASM.",
+)
+@json_option
+@profile_option
+def train(model: str, output: Path | None, qasm: Path | None, as_json: bool, **options: Any) -> None:
+    """Train a rule by the paper's protocol, with provenance.
+
+    A test set is put aside, a model is trained for each of ten folds of the rest, and their rules are averaged.
+
+    \b
+    Examples:
+      qtopo train --output rule.json
+      qtopo train --model cvnn --split system --seed 3 --json
+      qtopo train --data my_labels.csv --output my_rule.json
+    """
+    _check_outputs(model, output, qasm, options["data_file"])
+    open_profile()
+    from aiida_qtopo.calculations import training
+    from aiida_qtopo.rule.circuit import write_qasm
+
+    trained = training.train(model, **{name: value for name, value in options.items() if value is not None})
+    node, metrics = trained.model, trained.metrics.get_dict()
+    try:
+        if output:
+            node.to_model().save(output)
+        if qasm:
+            write_qasm(node.to_model(), qasm)
+    except OSError as cause:
+        raise Refusal(f"Cannot write {cause.filename}: {cause.strerror}. The model is node {node.pk}.") from cause
+
+    for warning in _warnings(metrics):
+        click.echo(f"Warning: {warning}", err=True)
+    if as_json:
+        echo_json({"pk": node.pk, "uuid": node.uuid, **metrics})
+    else:
+        click.echo(_summary(metrics))
+        click.echo(f"The model is node {node.pk}" + (f", and is saved as {output}." if output else "."))
+
+
+def _check_outputs(model: str, output: Path | None, qasm: Path | None, data_file: Path | None) -> None:
+    """Before the training, which can take long."""
+    if qasm and model != "hqcnn":
+        raise Refusal(f"--qasm needs --model hqcnn: {model} has no circuit.")
+    if output and not output.parent.is_dir():
+        raise Refusal(f"Cannot write {output}: there is no folder {output.parent}.")
+    if output and data_file and output.exists() and output.samefile(data_file):
+        raise Refusal(f"--output would overwrite your labels in {data_file}.")
+
+
+def _warnings(metrics: dict[str, Any]) -> list[str]:
+    warnings = []
+    if metrics["training"].get("target_precision_reached") is False:
+        warnings.append("no score reached 92.8% precision in validation, so this rule never claims high confidence.")
+    if unscored := metrics["data"]["unscored_test_rows"]:
+        warnings.append(f"{unscored} test row(s) hold an element that no training row holds, and are not counted.")
+    return warnings
+
+
+def _summary(metrics: dict[str, Any]) -> str:
+    from tabulate import tabulate
+
+    def percent(part: str, name: str) -> str:
+        return "-" if metrics[part][name] is None else f"{metrics[part][name]:.1%}"
+
+    training, data = metrics["training"], metrics["data"]
+    qubits = f" on {training['qubits']} qubits" if "qubits" in training else ""
+    added = f", {data['added']} of them from verdicts" if data["added"] else ""
+    rows = [[title, percent("validation", name), percent("test", name)] for name, title in _FIGURES.items()]
+    headers = ["", *(f"{part} ({metrics[part]['rows']:,} rows)" for part in ("validation", "test"))]
+    lines = [
+        f"{training['model']}{qubits}, seed {training['seed']}, {training['split']} split: "
+        f"{data['rows']:,} labelled rows{added}, {data['elements']} elements.",
+        "",
+        tabulate(rows, headers, colalign=("left", "right", "right")),
+        "",
+    ]
+    if found := metrics["discovery"]:
+        lines.append(
+            f"Of {found['rows']:,} discovery rows, {found['positive']} are predicted topological, "
+            f"{found['high_confidence']} with high confidence."
+        )
+    return "\n".join(lines)
