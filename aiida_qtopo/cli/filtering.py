@@ -1,0 +1,22 @@
+"""The options with which `qtopo results` and `qtopo report` choose materials. Their names are those of `Filters`."""
+
+from collections.abc import Callable
+
+import click
+
+_OPTIONS = (
+    click.option("--verdict", multiple=True, metavar="NAME", help="Such as strong_ti. Repeat it to allow several."),
+    click.option("--topological/--trivial", default=None, help="Any topological verdict, or only trivial ones."),
+    click.option("-e", "--element", multiple=True, metavar="SYMBOL", help="Must hold it. Bi,Se asks for both."),
+    click.option("--formula", multiple=True, metavar="FORMULA", help="In any spelling. Repeat it to allow several."),
+    click.option("--min-score", type=float, metavar="G", help="The least g^Q."),
+    click.option("--max-score", type=float, metavar="G", help="The greatest g^Q."),
+    click.option("--rule", metavar="ID", help="Proposed by this rule: its PK, UUID or label."),
+    click.option("--campaign", metavar="ID", help="Part of this `qtopo run`: its PK, UUID or label."),
+)
+
+
+def filter_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command

@@ -1,0 +1,114 @@
+"""Which candidates and verdicts a question is about."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from aiida import orm
+from aiida.common.exceptions import MultipleObjectsError, NotExistent
+from aiida.orm.utils.loaders import NodeEntityLoader
+
+from aiida_qtopo.errors import Refusal
+from aiida_qtopo.results.ledger import Ledger, Row
+from aiida_qtopo.results.wording import VERDICT_NAMES
+from aiida_qtopo.rule.formulas import COLUMN, formula_key, parse_formula
+
+Identifier = int | str | orm.Node
+
+
+@dataclass(frozen=True)
+class Filters:
+    """All must hold. Of several verdicts or formulas any will do; of several elements all must be there."""
+
+    verdict: str | Sequence[str] = ()
+    topological: bool | None = None
+    element: str | Sequence[str] = ()
+    formula: str | Sequence[str] = ()
+    min_score: float | None = None
+    max_score: float | None = None
+    rule: Identifier | None = None
+    campaign: Identifier | None = None
+
+    def select(self, ledger: Ledger) -> list[Row]:
+        """The ledger's candidates, and its unproposed rows, that pass."""
+        rows = ledger.candidates + ledger.unproposed
+        if self.campaign is not None:
+            campaigns = named(self.campaign, ledger.campaigns, "campaign")
+            rows = [row for row in rows if row["campaign"] in campaigns]
+        if self.rule is not None:
+            rules = named(self.rule, ledger.rules, "rule")
+            rows = [row for row in rows if row["rule"] in rules]
+        if self.min_score is not None:
+            rows = [row for row in rows if row["g_q"] is not None and row["g_q"] >= self.min_score]
+        if self.max_score is not None:
+            rows = [row for row in rows if row["g_q"] is not None and row["g_q"] <= self.max_score]
+        if names := _several(self.verdict):
+            if unknown := names - VERDICT_NAMES.keys():
+                raise Refusal(f"There is no verdict `{min(unknown)}`. Choose from {', '.join(VERDICT_NAMES)}.")
+            rows = [row for row in rows if verdict_of(row, ledger).get("verdict") in names]
+        if self.topological is not None:
+            rows = [row for row in rows if verdict_of(row, ledger).get("topological") == self.topological]
+        if elements := {symbol.capitalize() for text in _several(self.element) for symbol in _symbols(text)}:
+            if unknown := elements - COLUMN.keys():
+                raise Refusal(f"`{min(unknown)}` is not an element symbol.")
+            rows = [row for row in rows if elements <= composition(row["formula"])[1]]
+        if keys := {_asked_formula(text) for text in _several(self.formula)}:
+            rows = [row for row in rows if composition(row["formula"])[0] in keys]
+        return rows
+
+
+def verdict_of(row: Row, ledger: Ledger) -> Row:
+    """Empty for a candidate that has none."""
+    return ledger.verdicts.get(row["verdict_uuid"], {})
+
+
+@lru_cache(maxsize=2**16)
+def composition(formula: str) -> tuple[str, frozenset[str]]:
+    """A key that is the same for every way of writing the formula, and its elements."""
+    try:
+        amounts = parse_formula(formula)
+    except Refusal:  # a verification that has no verdict is known by its label, which can be anything
+        return formula, frozenset()
+    return formula_key(amounts), frozenset(amounts)
+
+
+def named(identifier: Identifier, rows: dict[str, Row], kind: str) -> set[str]:
+    """The UUIDs of the campaigns or rules with this label; else of the one with this PK or start of a UUID."""
+    found = {row["uuid"] for row in rows.values() if row["label"] and row["label"] == identifier}
+    if not found and (node := find_node(identifier)) is not None and node.uuid in rows:
+        found = {rows[node.uuid]["uuid"]}
+    if not found:
+        raise Refusal(f"`{identifier}` is no {kind} of this profile. `qtopo results --show campaigns` lists them.")
+    return found
+
+
+def find_node(identifier: Identifier) -> orm.Node | None:
+    """By PK, UUID or label, as `verdi` does."""
+    if isinstance(identifier, orm.Node):
+        return identifier
+    try:
+        return NodeEntityLoader.load_entity(str(identifier))
+    except (NotExistent, ValueError, OverflowError):
+        return None
+    except MultipleObjectsError:
+        raise Refusal(f"`{identifier}` fits several nodes. Give a PK, or more of the UUID.") from None
+
+
+def short_id(uuid: str) -> str:
+    """The start of a UUID, long enough that `verdi` does not take it for a PK."""
+    return uuid[:13] if uuid[:8].isdigit() else uuid[:8]
+
+
+def _several(given: str | Sequence[str]) -> set[str]:
+    return {given} if isinstance(given, str) else set(given)
+
+
+def _symbols(text: str) -> list[str]:
+    return text.replace(",", " ").replace("-", " ").split() or [text]
+
+
+def _asked_formula(text: str) -> str:
+    try:
+        return formula_key(parse_formula(text))
+    except Refusal as refusal:
+        raise Refusal(f"Cannot read the formula `{text}`: {str(refusal).rstrip('.')}.") from None

@@ -1,0 +1,206 @@
+"""Everything that was proposed and verified in a profile, read with a fixed number of queries.
+
+Processes are recognised by their entry points, since importing the WorkChains would take longer than the queries.
+Rows name nodes by UUID and are ordered by time, so they are the same in any profile that imports them.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+from aiida import orm
+
+from aiida_qtopo.data.rule import RuleData
+from aiida_qtopo.data.table import TableData
+from aiida_qtopo.data.verdict import VerdictData
+
+Row = dict[str, Any]
+
+CAMPAIGN = {"process_type": "aiida.workflows:qtopo.screen_and_verify"}
+VERIFICATION = {"process_type": "aiida.workflows:qtopo.verify"}
+
+SCORE_FIELDS = ("g_q", "prediction", "high_confidence", "seen_in_training", "p_extended")
+_NOT_THE_USERS = {*SCORE_FIELDS, "key", "formula", "status", "spacegroup", "material_id"}
+_STATE = ("attributes.process_state", "attributes.exit_status", "attributes.exit_message", "attributes.exception")
+_OLDEST_FIRST = ["ctime", "uuid"]
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How far a process has got."""
+
+    state: str | None
+    exit_status: int | None
+    exit_message: str | None
+    exception: str | None
+
+    @property
+    def is_over(self) -> bool:
+        return self.state in ("finished", "killed", "excepted")
+
+    def __str__(self) -> str:
+        if self.state == "excepted":
+            last_line = (self.exception or "").strip().rpartition("\n")[2]
+            return f"raised an exception: {last_line.rstrip('.')}"
+        if self.state == "finished":
+            return f"failed: {self.exit_message or self.exit_status}".rstrip(".") if self.exit_status else "finished"
+        return "was killed" if self.state == "killed" else "is running"
+
+    @classmethod
+    def of(cls, node: orm.ProcessNode) -> "Ending":
+        return cls(*(node.base.attributes.get(name.partition(".")[2], None) for name in _STATE))
+
+
+def records(frame: pd.DataFrame) -> list[Row]:
+    """The rows as plain Python values, with None for every kind of gap."""
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")  # type: ignore[return-value,call-overload]
+
+
+class Ledger:
+    """A snapshot: each part is read when it is first needed, and then kept."""
+
+    @cached_property
+    def verdicts(self) -> dict[str, Row]:
+        """By UUID, oldest first."""
+        query = orm.QueryBuilder().append(VerdictData, tag="verdict", project=["uuid", "id", "ctime", "attributes"])
+        return {
+            uuid: fields | {"uuid": uuid, "pk": pk, "time": time}
+            for uuid, pk, time, fields in query.order_by({"verdict": _OLDEST_FIRST}).all()
+        }
+
+    @cached_property
+    def verifications(self) -> dict[str, Row]:
+        """By UUID, oldest first. `verdict` is a UUID, or None."""
+        returned = _verifications(project="uuid").append(VerdictData, with_incoming="verification", project="uuid")
+        verdicts = {verification: verdict for verification, verdict in returned.all()}
+        query = _verifications(project=["uuid", "label", "ctime", *_STATE]).order_by({"verification": _OLDEST_FIRST})
+        return {
+            uuid: {"uuid": uuid, "label": label, "time": time, "ending": Ending(*state), "verdict": verdicts.get(uuid)}
+            for uuid, label, time, *state in query.all()
+        }
+
+    @cached_property
+    def rules(self) -> dict[str, Row]:
+        """By UUID. Nodes that hold the same rule, like the shipped one stored twice, share the row of the oldest."""
+        fields = ["uuid", "label", "attributes.model", "repository_metadata"]
+        query = orm.QueryBuilder().append(RuleData, subclassing=False, tag="rule", project=fields)
+        by_content: dict[str, Row] = {}
+        return {
+            uuid: by_content.setdefault(str(files), {"uuid": uuid, "label": label, "model": model})
+            for uuid, label, model, files in query.order_by({"rule": _OLDEST_FIRST}).all()
+        }
+
+    @cached_property
+    def campaigns(self) -> dict[str, Row]:
+        """By UUID, oldest first."""
+        query = _campaigns(["uuid", "id", "label", "ctime", *_STATE]).order_by({"campaign": _OLDEST_FIRST})
+        query.append(RuleData, with_outgoing="campaign", edge_filters={"label": "rule"}, project="uuid")
+        return {
+            uuid: {"uuid": uuid, "pk": pk, "label": label, "time": time, "ending": Ending(*state)}
+            | {"rule": self.rules[rule]["uuid"]}
+            for uuid, pk, label, time, *state, rule in query.all()
+        }
+
+    @cached_property
+    def candidates(self) -> list[Row]:
+        """One for each candidate of each campaign, be it finished, running or killed. `own` has the user's columns."""
+        query = _campaigns("uuid").append(
+            TableData,
+            with_incoming="campaign",
+            project="*",
+            edge_filters={"label": {"in": ["candidates", "matches"]}},
+            edge_project="label",
+        )
+        tables: dict[tuple[str, str], list[Row]] = defaultdict(list)
+        for campaign, table, name in query.all():
+            tables[campaign, name] = records(table.to_frame())
+
+        started, returned = _by_key(orm.WorkChainNode), _by_key(VerdictData)
+        rows = []
+        for uuid, campaign in self.campaigns.items():
+            matches = {match["key"]: match for match in tables[uuid, "matches"]}
+            for candidate in tables[uuid, "candidates"]:
+                place, match = (uuid, candidate["key"]), matches.get(candidate["key"], {})
+                verification = self.verifications.get(started.get(place, ""))
+                # A verdict that was reused has no verification here, and a killed campaign may not have collected one.
+                verdict = self.verdicts.get(returned.get(place) or (verification or {}).get("verdict") or "")
+                rows.append(
+                    {name: candidate.get(name) for name in ("key", "formula", *SCORE_FIELDS)}
+                    | {name: match.get(name) for name in ("source", "material_id", "database_version")}
+                    | {
+                        "spacegroup": _whole(match.get("spacegroup") or candidate.get("spacegroup")),
+                        "campaign": uuid,
+                        "rule": campaign["rule"],
+                        "time": campaign["time"],
+                        "match": match,
+                        "verification": verification and verification["uuid"],
+                        "verdict_uuid": verdict and verdict["uuid"],
+                        "own": {name: cell for name, cell in candidate.items() if name not in _NOT_THE_USERS},
+                    }
+                    | _outcome(verdict, verification, match, campaign)
+                )
+        return rows
+
+    @cached_property
+    def unproposed(self) -> list[Row]:
+        """Like `candidates`, for what no campaign proposed: the verdicts and verifications of given structures."""
+        taken = {row[name] for row in self.candidates for name in ("verification", "verdict_uuid")}
+        makers = {row["verdict"]: row for row in self.verifications.values()}
+        pairs: list[tuple[Any, Any]] = [(row, makers.get(uuid)) for uuid, row in self.verdicts.items()]
+        pairs = [pair for pair in pairs if pair[0]["uuid"] not in taken]
+        pairs += [(None, row) for uuid, row in self.verifications.items() if not row["verdict"] and uuid not in taken]
+        return [
+            dict.fromkeys(("key", *SCORE_FIELDS, "source", "material_id", "database_version", "campaign", "rule"))
+            | {
+                "formula": verdict["formula"] if verdict else verification["label"],
+                "spacegroup": verdict and verdict["spacegroup"],
+                "time": (verdict or verification)["time"],
+                "match": {},
+                "verification": verification and verification["uuid"],
+                "verdict_uuid": verdict and verdict["uuid"],
+                "own": {},
+            }
+            | _outcome(verdict, verification)
+            for verdict, verification in pairs
+        ]
+
+
+def _outcome(verdict: Row | None, verification: Row | None, match: Any = None, campaign: Any = None) -> Row:
+    """`outcome` is verified, failed, no_structure, stopped, running or waiting. `cause` says why it has no answer."""
+    cause = None
+    if verdict:
+        outcome, cause = ("failed", verdict["reason"]) if verdict.get("failure") else ("verified", None)
+    elif verification and verification["ending"].is_over:
+        outcome = "stopped" if verification["ending"].state == "killed" else "failed"
+        cause = f"The verification {verification['ending']}."
+    elif verification:
+        outcome = "running"
+    elif match and match["status"] != "ok":
+        outcome, cause = "no_structure", match["status"]
+    elif campaign["ending"].is_over:
+        outcome, cause = "stopped", f"It was not started, and the campaign {campaign['ending']}."
+    else:
+        outcome = "waiting"
+    return {"outcome": outcome, "cause": cause}
+
+
+def _whole(number: float | None) -> int | None:
+    return None if number is None else int(number)
+
+
+def _campaigns(project: Any) -> orm.QueryBuilder:
+    return orm.QueryBuilder().append(orm.WorkChainNode, filters=CAMPAIGN, tag="campaign", project=project)
+
+
+def _verifications(project: Any) -> orm.QueryBuilder:
+    return orm.QueryBuilder().append(orm.WorkChainNode, filters=VERIFICATION, tag="verification", project=project)
+
+
+def _by_key(kind: type[orm.Node]) -> dict[tuple[str, str], str]:
+    """The UUIDs of the verifications that campaigns started, or the verdicts they have, by campaign and candidate."""
+    query = _campaigns("uuid")
+    query.append(orm.WorkChainNode, with_incoming="campaign", edge_filters={"label": "verify"}, tag="batch")
+    query.append(kind, with_incoming="batch", project="uuid", edge_project="label")
+    return {(campaign, label.removeprefix("verdicts__")): uuid for campaign, uuid, label in query.all()}

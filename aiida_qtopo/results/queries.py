@@ -1,0 +1,188 @@
+"""Questions to the provenance graph of the loaded profile, answered as DataFrames.
+
+Each function takes the fields of `Filters` as keywords, as in `verdicts(element="Bi", min_score=20)`.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import pandas as pd
+
+from aiida_qtopo.errors import Refusal
+from aiida_qtopo.results.filters import Filters, composition, named, verdict_of
+from aiida_qtopo.results.ledger import SCORE_FIELDS, Ledger, Row
+from aiida_qtopo.rule.columns import free_name
+
+PUBLIC_FIELDS = (
+    *("formula", "spacegroup", "verdict", "topological", "reason", "indicators", "z2", "weyl_nodes"),
+    *("direct_gap_ev", "indirect_gap_ev"),
+)
+_METHOD_FIELDS = (
+    *("warnings", "failure", "spacegroup_before_relaxation", "relaxation_strain", "geometries", "moment_bohr"),
+    *("engine", "protocol"),
+)
+_PROPOSAL_FIELDS = (*SCORE_FIELDS, "source", "material_id", "rule", "campaign")
+_CANDIDATE_FIELDS = (
+    *("formula", "spacegroup", "outcome", "verdict", "topological", "reason", "direct_gap_ev", "indirect_gap_ev"),
+    *(*_PROPOSAL_FIELDS, "key", "verification", "verdict_uuid"),
+)
+_FAILURE_FIELDS = ("formula", "outcome", "reason", "g_q", "campaign", "key", "verification", "verdict_uuid")
+OUTCOMES = ("verified", "failed", "no_structure", "stopped", "running", "waiting")
+_WITHOUT_ANSWER = ("failed", "no_structure", "stopped")
+_LEFT_OUT = ("inconclusive", "failed", "no_structure", "unfinished")
+_HIT_RATE_FIELDS = (
+    *("rule", "model", "predicted", "conclusive", "hits", "hit_rate", "left_out", *_LEFT_OUT),
+    *("unseen_conclusive", "unseen_hits", "unseen_hit_rate"),
+)
+_TYPES = {
+    **dict.fromkeys(("spacegroup", "spacegroup_before_relaxation"), "Int64"),
+    **dict.fromkeys(("topological", "high_confidence", "seen_in_training"), "boolean"),
+    **dict.fromkeys(("g_q", "p_extended", "direct_gap_ev", "indirect_gap_ev", "hit_rate", "unseen_hit_rate"), "float"),
+}
+
+
+def verdicts(ledger: Ledger | None = None, **filters: Any) -> pd.DataFrame:
+    """One row for each verdict, oldest first, indexed by PK.
+
+    `campaigns` lists all that proposed it. The score, rule, source and the user's own columns are those of the first
+    one that passes the filters, and are empty for a structure that was verified directly.
+    """
+    ledger = ledger or Ledger()
+    first = {row["verdict_uuid"]: row for row in reversed(Filters(**filters).select(ledger))}
+    proposers: dict[str, dict[str, None]] = defaultdict(dict)
+    for row in ledger.candidates:
+        proposers[row["verdict_uuid"]][row["campaign"]] = None
+    rows = [
+        first[uuid] | verdict | {"campaigns": list(proposers[uuid]), "time": _stamp(verdict["time"])}
+        for uuid, verdict in ledger.verdicts.items()
+        if uuid in first
+    ]
+    frame = _frame(rows, (*PUBLIC_FIELDS, *_PROPOSAL_FIELDS, "campaigns", *_METHOD_FIELDS, "time", "uuid"))
+    return frame.set_axis(pd.Index([row["pk"] for row in rows], name="pk"))
+
+
+def candidates(ledger: Ledger | None = None, **filters: Any) -> pd.DataFrame:
+    """One row for each candidate of each campaign, with its `outcome`, and its verdict if it has one."""
+    return _frame(_proposed(ledger or Ledger(), filters), _CANDIDATE_FIELDS)
+
+
+def disagreements(ledger: Ledger | None = None, **filters: Any) -> pd.DataFrame:
+    """Candidates whose conclusive verdict contradicts the rule, the most confident score first."""
+    wrong = {
+        (row["rule"], row["verdict_uuid"]): row
+        for row in reversed(_proposed(ledger or Ledger(), filters))
+        if row["topological"] is not None and row["g_q"] is not None and row["topological"] != (row["g_q"] > 0)
+    }
+    return _frame(sorted(wrong.values(), key=lambda row: -abs(row["g_q"])), _CANDIDATE_FIELDS)
+
+
+def failures(ledger: Ledger | None = None, **filters: Any) -> pd.DataFrame:
+    """What ended without an answer, and why: failed or killed verifications, and candidates without a structure.
+
+    A campaign that broke off before it had candidates has a row with no formula.
+    """
+    ledger = ledger or Ledger()
+    rows = [row for row in with_verdicts(ledger, filters) if row["outcome"] in _WITHOUT_ANSWER]
+    with_candidates = {row["campaign"] for row in ledger.candidates}
+    for campaign in _campaigns_asked(ledger, filters) or []:
+        ending = campaign["ending"]
+        if ending.is_over and ending.exit_status != 0 and campaign["uuid"] not in with_candidates:
+            outcome = "stopped" if ending.state == "killed" else "failed"
+            rows.append({"campaign": campaign["uuid"], "outcome": outcome, "reason": f"The campaign {ending}."})
+    return _frame(rows, _FAILURE_FIELDS)
+
+
+def hit_rates(ledger: Ledger | None = None, **filters: Any) -> pd.DataFrame:
+    """For each rule: how many of the materials that it predicted topological DFT confirmed.
+
+    Only conclusive verdicts count; `left_out` and the four columns after it say what became of the others. A material
+    counts once, with its newest verdict, however many campaigns proposed it. `unseen_hit_rate` leaves out the
+    formulas that the rule was trained on.
+    """
+    if filters.get("verdict") or filters.get("topological") is not None:
+        raise Refusal("A hit rate among chosen verdicts would mean nothing. Drop the filter on the verdict.")
+    ledger = ledger or Ledger()
+    by_rule = defaultdict(list)
+    for row in _proposed(ledger, filters):
+        if row["g_q"] is not None and row["g_q"] > 0:
+            by_rule[row["rule"]].append(row)
+    return _frame(
+        [{"rule": rule, "model": ledger.rules[rule]["model"]} | _tally(rows, ledger) for rule, rows in by_rule.items()],
+        _HIT_RATE_FIELDS,
+    )
+
+
+def campaigns(ledger: Ledger | None = None, **filters: Any) -> pd.DataFrame:
+    """One row for each campaign, indexed by PK, with the number of its candidates that had each outcome."""
+    ledger = ledger or Ledger()
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for row in _proposed(ledger, filters):
+        counts[row["campaign"]].update(["candidates", row["outcome"]])
+    asked = _campaigns_asked(ledger, filters)
+    rows = [
+        campaign
+        | {"campaign": campaign["uuid"], "state": campaign["ending"].state, "time": _stamp(campaign["time"])}
+        | {name: counts[campaign["uuid"]][name] for name in ("candidates", *OUTCOMES)}
+        for campaign in ([ledger.campaigns[uuid] for uuid in counts] if asked is None else asked)
+    ]
+    frame = _frame(rows, ("campaign", "label", "time", "state", "rule", "candidates", *OUTCOMES))
+    return frame.set_axis(pd.Index([row["pk"] for row in rows], name="pk"))
+
+
+def with_verdicts(ledger: Ledger, filters: dict[str, Any]) -> list[Row]:
+    """The ledger's rows that pass, with their verdict's fields. `reason` is the verdict's, or why there is none."""
+    return [
+        dict.fromkeys(PUBLIC_FIELDS) | {"reason": row["cause"]} | verdict_of(row, ledger) | row
+        for row in Filters(**filters).select(ledger)
+    ]
+
+
+def _proposed(ledger: Ledger, filters: dict[str, Any]) -> list[Row]:
+    return [row for row in with_verdicts(ledger, filters) if row["campaign"]]
+
+
+def _campaigns_asked(ledger: Ledger, filters: dict[str, Any]) -> list[Row] | None:
+    """None if the filters ask about materials, which a campaign without candidates cannot pass."""
+    given = Filters(**filters)
+    if given != Filters(rule=given.rule, campaign=given.campaign):
+        return None
+    chosen = ledger.campaigns if given.campaign is None else named(given.campaign, ledger.campaigns, "campaign")
+    rules = ledger.rules if given.rule is None else named(given.rule, ledger.rules, "rule")
+    return [row for uuid, row in ledger.campaigns.items() if uuid in chosen and row["rule"] in rules]
+
+
+def _tally(rows: Sequence[Row], ledger: Ledger) -> Row:
+    def standing(row: Row) -> tuple[bool, datetime]:
+        return row["outcome"] == "verified", (verdict_of(row, ledger) or row)["time"]
+
+    # Each step keeps the last row: that of the newest verification which came to an end.
+    by_verdict = {row["verdict_uuid"] or id(row): row for row in rows}.values()
+    ordered = sorted(by_verdict, key=standing)
+    materials = {(composition(row["formula"])[0], row["spacegroup"], row["material_id"]): row for row in ordered}
+    with_structure = {(formula, group) for formula, number, found in materials if found for group in (number, None)}
+    rows = [row for (*wanted, found), row in materials.items() if found or tuple(wanted) not in with_structure]
+
+    conclusive = [row for row in rows if row["topological"] is not None]
+    renamed = {"verified": "inconclusive", "stopped": "unfinished", "running": "unfinished", "waiting": "unfinished"}
+    left_out = Counter(renamed.get(row["outcome"], row["outcome"]) for row in rows if row["topological"] is None)
+    tally: Row = {"predicted": len(rows), "left_out": left_out.total()} | {name: left_out[name] for name in _LEFT_OUT}
+    for prefix, judged in (("", conclusive), ("unseen_", [row for row in conclusive if not row["seen_in_training"]])):
+        hits = sum(row["topological"] for row in judged)
+        tally |= {f"{prefix}conclusive": len(judged), f"{prefix}hits": hits}
+        tally[f"{prefix}hit_rate"] = hits / len(judged) if judged else None
+    return tally
+
+
+def _stamp(time: datetime) -> str:
+    return time.astimezone(UTC).isoformat(timespec="seconds")
+
+
+def _frame(rows: Sequence[Row], fields: Iterable[str]) -> pd.DataFrame:
+    """Our `fields`, then the user's own columns."""
+    cells = {name: [row.get(name) for row in rows] for name in fields}
+    types = {name: kind for name, kind in _TYPES.items() if name in cells}
+    for name in dict.fromkeys(name for row in rows for name in row.get("own", ())):
+        cells[free_name(name, cells)] = [row.get("own", {}).get(name) for row in rows]
+    return pd.DataFrame(cells, dtype=object).astype(types).infer_objects()

@@ -1,0 +1,19 @@
+"""What the plots of a material share. They use no pyplot, so they need no display and change no global state."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from aiida_qtopo.results.wording import VERDICT_NAMES, subscripted
+
+# From Okabe and Ito's palette, which colour-blind readers can tell apart.
+BLUE, ORANGE, GREY = "#0072B2", "#D55E00", "#555555"
+
+
+def new_figure(width_inches: float, height_inches: float) -> Figure:
+    return Figure(figsize=(width_inches, height_inches), dpi=200, layout="constrained")
+
+
+def title(verdict: Mapping[str, Any]) -> str:
+    return f"{subscripted(verdict['formula'])} (No. {verdict['spacegroup']}): {VERDICT_NAMES[verdict['verdict']]}"
