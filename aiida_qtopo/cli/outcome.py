@@ -8,16 +8,44 @@ from textwrap import fill
 from typing import Any
 
 import click
+import numpy as np
 from aiida import orm
 from tabulate import tabulate
 
 from aiida_qtopo.cli.launching import PROCESS_FAILED_STATUS
 from aiida_qtopo.cli.options import echo_json
+from aiida_qtopo.cli.screen import report_unscored_rows
+from aiida_qtopo.data.table import TableData
 from aiida_qtopo.data.verdict import VerdictData
 from aiida_qtopo.engines.base import Engine
 from aiida_qtopo.errors import Refusal
+from aiida_qtopo.rule import columns
+from aiida_qtopo.structures.lookup import OK
 from aiida_qtopo.workflows.base import why_it_failed
 from aiida_qtopo.workflows.dry_run import write_inputs
+
+
+def show_campaign(node: orm.ProcessNode, as_json: bool) -> None:
+    keys = []
+    if "matches" in node.outputs:
+        show_unscored(node.outputs.scores)
+        keys = show_unverified(node.outputs.candidates, node.outputs.matches)
+    show_verdicts(node, keys, as_json)
+
+
+def show_unscored(scores: TableData) -> None:
+    report_unscored_rows(columns.from_frame(scores.to_frame()), np.arange(1, scores.base.attributes.get("rows") + 1))
+
+
+def show_unverified(candidates: TableData, matches: TableData) -> list[str]:
+    """Name the candidates that have no structure. Returns the keys of the others."""
+    formulas = {row["key"]: row["formula"] for row in candidates.to_frame().to_dict("records")}
+    if not formulas:
+        click.echo("No formula scored high enough to be a candidate. Lower --min-score to take some.", err=True)
+    for match in matches.to_frame().to_dict("records"):
+        if match["status"] != OK:
+            click.echo(f"{formulas.pop(match['key'])} has no structure: {match['status']}", err=True)
+    return list(formulas)
 
 
 def show_verdicts(node: orm.ProcessNode, keys: Sequence[str], as_json: bool) -> None:

@@ -9,6 +9,7 @@ from aiida import orm
 from aiida.engine import ProcessBuilder
 
 from aiida_qtopo.engines.settings import Settings, load_settings
+from aiida_qtopo.errors import Refusal
 
 
 class Engine(ABC):
@@ -82,6 +83,22 @@ class Engine(ABC):
     def folder(self, node: orm.ProcessNode) -> orm.RemoteData:
         return node.outputs.remote_folder
 
-    def options(self, step: str) -> Settings:
-        """The step's scheduler options; without `resources`, one whole machine."""
-        return {"resources": {"num_machines": 1}} | self.settings["options"][step]
+    def explain_failure(self, job: orm.CalcJobNode) -> str | None:
+        """The cause of a failed job, where its files say more than its exit message."""
+        return None
+
+    def options(self, step: str, code: orm.AbstractCode | None = None) -> Settings:
+        """The step's scheduler options for `code`, by default the spin-orbit one. Without `resources`, one machine."""
+        with_mpi = (code or self.codes["spin_orbit"]).with_mpi is not False
+        return {"resources": {"num_machines": 1}, "withmpi": with_mpi} | self.settings["options"][step]
+
+    def rank_count(self, options: Settings) -> int:
+        """The MPI ranks of a job with these options. Refuses resources that the scheduler does not take."""
+        computer = self.codes["spin_orbit"].computer
+        scheduler, resources = computer.get_scheduler(), dict(options["resources"])
+        try:
+            scheduler.preprocess_resources(resources, computer.get_default_mpiprocs_per_machine())
+            ranks = scheduler.create_job_resource(**resources).get_tot_num_mpiprocs()
+        except (TypeError, ValueError) as error:
+            raise Refusal(f"Set `options.all.resources` for the scheduler of {computer.label}: {error}") from None
+        return ranks if options["withmpi"] else 1

@@ -122,6 +122,14 @@ class EspressoEngine(Engine):
     def bands(self, node: orm.ProcessNode) -> orm.BandsData:
         return node.outputs.output_band
 
+    def explain_failure(self, job: orm.CalcJobNode) -> str | None:
+        files = job.outputs.retrieved.base.repository
+        if "CRASH" in files.list_object_names():
+            return (
+                "pw.x stopped: " + " ".join(files.get_object_content("CRASH", mode="r").replace("%", "").split())[:300]
+            )
+        return None
+
     def _family(self) -> Any:
         label = self.settings["pseudo_family"]
         family = orm.QueryBuilder().append(GroupFactory("pseudo.family"), filters={"label": label}).first(flat=True)
@@ -173,17 +181,15 @@ class EspressoEngine(Engine):
         options = self.options(step)
         if step != "states":
             options["append_text"] = f"{_DISCARD_WAVE_FUNCTIONS}\n{options.get('append_text', '')}"
-        code = self.codes["spin_orbit"]
-        options.setdefault("withmpi", code.with_mpi is not False)
-        pools = _pool_count(_rank_count(code.computer, options["resources"]), kpoint_count, len(structure.sites))
+        pools = _pool_count(self.rank_count(options), kpoint_count, len(structure.sites))
         return {
             "kpoints": kpoints,
             "pw": {
-                "code": code,
+                "code": self.codes["spin_orbit"],
                 "structure": structure,
                 "pseudos": self._pseudos(structure),
                 "parameters": orm.Dict(parameters),
-                "parallelization": orm.Dict({"npool": pools if options["withmpi"] else 1}),
+                "parallelization": orm.Dict({"npool": pools}),
                 "metadata": {"options": options},
             },
         }
@@ -205,12 +211,6 @@ def _cheapest_mesh(structure: orm.StructureData, spacing: float) -> tuple[orm.Kp
     kpoints = orm.KpointsData()
     kpoints.set_kpoints_mesh(mesh)
     return kpoints, counts[mesh]
-
-
-def _rank_count(computer: orm.Computer, resources: Mapping[str, Any]) -> int:
-    scheduler, resources = computer.get_scheduler(), dict(resources)
-    scheduler.preprocess_resources(resources, computer.get_default_mpiprocs_per_machine())
-    return scheduler.create_job_resource(**resources).get_tot_num_mpiprocs()
 
 
 def _pool_count(ranks: int, kpoint_count: int, atom_count: int) -> int:

@@ -11,7 +11,7 @@ from aiida import orm
 
 from aiida_qtopo.engines.base import Engine
 from aiida_qtopo.engines.choice import CodeLike, choose_engine, engine_class
-from aiida_qtopo.engines.settings import DEFAULT_PROTOCOL, check_names
+from aiida_qtopo.engines.settings import DEFAULT_PROTOCOL, DFT_STEPS, check_names
 from aiida_qtopo.errors import Refusal
 from aiida_qtopo.structures.magnetism import may_be_magnetic
 from aiida_qtopo.structures.standard import standardise
@@ -40,6 +40,9 @@ def protocol_inputs(
     check_names(settings["symmetry"], ("max_displacement", "max_strain"), "symmetry.")
     if settings["magnetism"]["check"] not in ("auto", True, False):
         raise Refusal("The setting `magnetism.check` must be auto, true or false.")
+    engine = engine_class(name)(codes, settings)
+    for step in DFT_STEPS:
+        engine.rank_count(engine.options(step))
     return {"codes": codes, "settings": orm.Dict(settings | {"engine": name})}
 
 

@@ -9,7 +9,7 @@ from aiida.engine import ExitCode, ProcessBuilder, WorkChain, if_
 from aiida_qtopo.calculations.screening import screen_formulas, select_candidates
 from aiida_qtopo.calculations.structures import fetch_structures
 from aiida_qtopo.calculations.summary import summarise_campaign
-from aiida_qtopo.data.rule import RuleData
+from aiida_qtopo.data.rule import ExtendedModelData, RuleData
 from aiida_qtopo.data.table import TableData
 from aiida_qtopo.data.verdict import VerdictData
 from aiida_qtopo.engines.choice import CodeLike
@@ -25,12 +25,14 @@ class ScreenAndVerifyWorkChain(WorkChain):
     def define(cls, spec: Any) -> None:
         super().define(spec)
         spec.input("rule", valid_type=RuleData)
-        spec.input("extended", valid_type=orm.Data, required=False, help="The extended model, to select or rank by.")
+        spec.input(
+            "extended", valid_type=ExtendedModelData, required=False, help="The extended model, to select or rank by."
+        )
         spec.input("formulas", valid_type=TableData, help="`formula`, and maybe `spacegroup` or `material_id`.")
         spec.input("selection", valid_type=orm.Dict, default=lambda: orm.Dict(), help="`min_score`, `top`, `rank_by`.")
         spec.input("source", valid_type=orm.Dict, help="Where the structures come from.")
         spec.expose_inputs(VerifyManyWorkChain, exclude=("structures", "metadata"))
-        spec.outline(cls.screen, cls.find_structures, if_(cls.has_structures)(cls.verify), cls.summarise)
+        spec.outline(cls.screen_and_find_structures, if_(cls.has_structures)(cls.verify), cls.summarise)
         spec.output("scores", valid_type=TableData, help="Every formula's score.")
         spec.output("candidates", valid_type=TableData, help="Those that were selected.")
         spec.output("matches", valid_type=TableData, help="Each candidate's structure, or why it has none.")
@@ -55,19 +57,13 @@ class ScreenAndVerifyWorkChain(WorkChain):
         )
         return builder
 
-    def screen(self) -> None:
-        scores = screen_formulas(self.inputs.rule, self.inputs.formulas, orm.Dict(), self.inputs.get("extended"))
-        candidates = select_candidates(scores, self.inputs.selection)
-        self.out_many({"scores": scores, "candidates": candidates})
+    def screen_and_find_structures(self) -> None:
+        tables, self.ctx.structures = find_candidates(self.inputs)
+        self.out_many(tables)
+        rows = {name: table.base.attributes.get("rows") for name, table in tables.items()}
         self.report(
-            f"selected {candidates.base.attributes.get('rows')} of {scores.base.attributes.get('rows')} formulas"
+            f"{rows['scores']} formulas, {rows['candidates']} candidates, {len(self.ctx.structures)} structures"
         )
-
-    def find_structures(self) -> None:
-        found = fetch_structures(self.outputs["candidates"], self.inputs.source)
-        self.ctx.structures = dict(found.get("structures", {}))
-        self.out("matches", found["matches"])
-        self.report(f"found {len(self.ctx.structures)} structures")
 
     def has_structures(self) -> bool:
         return bool(self.ctx.structures)
@@ -84,3 +80,11 @@ class ScreenAndVerifyWorkChain(WorkChain):
         if verify and not verify.is_finished_ok:
             return self.exit_codes.ERROR_VERIFICATION_STOPPED.format(cause=why_it_failed(verify))
         return None
+
+
+def find_candidates(inputs: Mapping[str, Any]) -> tuple[dict[str, TableData], dict[str, orm.StructureData]]:
+    """All that comes before DFT, from the WorkChain's inputs: its three tables, and the structures by key."""
+    scores = screen_formulas(inputs["rule"], inputs["formulas"], model=inputs.get("extended"))
+    candidates = select_candidates(scores, inputs["selection"])
+    found = fetch_structures(candidates, inputs["source"])
+    return {"scores": scores, "candidates": candidates, "matches": found["matches"]}, dict(found.get("structures", {}))

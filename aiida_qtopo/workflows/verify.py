@@ -89,7 +89,7 @@ class VerifyWorkChain(EngineWorkChain):
 
     def inspect_spin_polarised(self) -> ExitCode | None:
         if not self.ctx.spin_polarised.is_finished_ok:
-            return self._fail("ERROR_SPIN_POLARISED_FAILED", why_it_failed(self.ctx.spin_polarised))
+            return self._fail("ERROR_SPIN_POLARISED_FAILED", why_it_failed(self.ctx.spin_polarised, self.engine))
         moment_bohr = self.ctx.circumstances["moment_bohr"] = self.engine.absolute_moment_bohr(self.ctx.spin_polarised)
         if moment_bohr > self.engine.settings["magnetism"]["threshold_bohr"]:
             self.ctx.circumstances["stopped_because"] = (
@@ -110,7 +110,7 @@ class VerifyWorkChain(EngineWorkChain):
 
     def symmetrise_again(self) -> ExitCode | None:
         if not self.ctx.relax.is_finished_ok:
-            return self._fail("ERROR_RELAXATION_FAILED", why_it_failed(self.ctx.relax))
+            return self._fail("ERROR_RELAXATION_FAILED", why_it_failed(self.ctx.relax, self.engine))
         relaxed = self.engine.relaxed_structure(self.ctx.relax)
         self.ctx.circumstances["relaxation_strain"] = largest_strain(self.ctx.source.cell, relaxed.cell)
         try:
@@ -134,7 +134,7 @@ class VerifyWorkChain(EngineWorkChain):
             self.out("structure", self.ctx.structure)
             self.out_many({name: topology.outputs[name] for name in _BAND_OUTPUTS if name in topology.outputs})
         if not topology.is_finished_ok:
-            return self._fail("ERROR_TOPOLOGY_FAILED", why_it_failed(topology), topology.exit_message)
+            return self._fail("ERROR_TOPOLOGY_FAILED", why_it_failed(topology, self.engine), topology.exit_message)
         self.ctx.findings[f"{self.ctx.geometry}_result"] = topology.outputs.result
         return None
 

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+CONDA := $(firstword $(foreach program,micromamba mamba conda,$(shell command -v $(program))))
+
+ifneq ($(wildcard ../shared/data),)
+export QTOPO_DATA_DIR ?= $(abspath ../shared/data)
+endif
+export PATH := $(BIN):$(PATH)
+export OMP_NUM_THREADS ?= 1
+export OPENBLAS_NUM_THREADS ?= 1
+
+.PHONY: env demo test test-cluster lint docs
+
+env: .venv/.installed
+	@command -v pw.x >/dev/null || test -x .venv/qe/bin/pw.x || \
+	  { test -n "$(CONDA)" && "$(CONDA)" create --yes --quiet --prefix "$(CURDIR)/.venv/qe" --override-channels --channel conda-forge "qe>=7.3" >/dev/null; } || \
+	  echo "No pw.x: put Quantum ESPRESSO on PATH, or install micromamba, mamba or conda. Screening works without it."
+
+# Without compiled bytecode, every command would take seconds longer to start.
+.venv/.installed: pyproject.toml
+	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'Needs Python 3.11 or later: make PYTHON=python3.11')"
+	test -x "$(BIN)/python" || $(PYTHON) -m venv .venv
+	"$(BIN)/python" -m pip install --quiet uv
+	"$(BIN)/uv" pip install --quiet --python "$(BIN)/python" --compile-bytecode --editable ".[dev]"
+	"$(BIN)/uv" pip install --quiet --python "$(BIN)/python" --compile-bytecode --editable ".[dev,vqnet]" || \
+	  echo "pyvqnet has no wheel for this machine. Only --backend vqnet needs it."
+	touch $@
+
+demo: env
+	AIIDA_PATH="$(CURDIR)" "$(BIN)/python" examples/demo.py
+
+test: env
+	"$(BIN)/pytest" --numprocesses auto --maxprocesses 4 --dist worksteal
+
+lint: env
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+
+docs: env
+	"$(BIN)/sphinx-build" --fail-on-warning --quiet docs build/docs

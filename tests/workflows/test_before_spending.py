@@ -1,0 +1,66 @@
+"""What happens before pw.x would run: set-up, refusals and the dry run."""
+
+from pathlib import Path
+
+import pytest
+from pymatgen.core import Lattice, Structure
+
+from tests.installation import CRYSTALS, Installation
+
+
+def test_dry_run_writes_every_step_and_runs_nothing(espresso):
+    count_processes = "answer = orm.QueryBuilder().append(orm.ProcessNode).count()"
+    before = espresso.evaluate(count_processes)
+    jobs = espresso.json("verify", CRYSTALS / "Bi2Se3.cif", "--protocol", "fast", "--dry-run")
+    assert [job["step"] for job in jobs] == ["relax", "ground_state", "bands", "states"]
+    assert espresso.evaluate(count_processes) == before
+
+    inputs = {job["step"]: " ".join(Path(job["folder"], "aiida.in").read_text().split()) for job in jobs}
+    assert all("nat = 5 " in text for text in inputs.values())
+    relax = inputs.pop("relax")
+    assert "vdw_corr = 'grimme-d3'" in relax
+    assert "ecutwfc = 7.8000000000d+01" in relax  # selenium's full hint
+    assert "smearing = 'gaussian'" in relax  # cold smearing makes BFGS cycle in a small gap
+    for text in inputs.values():
+        assert "lspinorb = .true." in text
+        assert "starting_magnetization" not in text
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--set", "max_atoms=4"], "Bi2Se3 has 5 atoms in its primitive cell, and the limit is 4"),
+        (["--code", "nothing"], "There is no code `nothing`"),
+        (["--set", "pseudo_family=SSSP"], "SSSP are not installed"),
+        (["mp-999999999"], "mp-999999999"),
+    ],
+)
+def test_refusals_name_the_cause(espresso, options, cause):
+    refused = espresso.run(
+        "qtopo", "verify", CRYSTALS / "Bi2Se3.cif", "--json", "--source", CRYSTALS, *options, status=1
+    )
+    assert cause in refused.stderr
+    assert refused.stdout == ""
+    assert len(refused.stderr.splitlines()) == 1
+
+
+def test_a_campaign_file_is_read_from_its_own_folder_and_yields_to_the_command_line(espresso, tmp_path):
+    Structure.from_spacegroup(225, Lattice.cubic(4.21), ["Mg", "O"], [[0, 0, 0], [0.5] * 3]).to(tmp_path / "MgO.cif")
+    (tmp_path / "wanted.csv").write_text("formula\nMgO\n")
+    (tmp_path / "campaign.yaml").write_text(
+        "formulas: wanted.csv\nstructures: MgO.cif\nrule: shipped\nmin-score: -1e3\nno_relax: true\nprotocol: paper\n"
+        "overrides:\n  parameters: {all: {electrons: {CONV_THR: 1e-5}}}\n"
+    )
+    jobs = espresso.json("run", "--campaign", tmp_path / "campaign.yaml", "--protocol", "fast", "--dry-run")
+    assert [(job["formula"], job["step"]) for job in jobs] == [
+        ("MgO", "ground_state"),
+        ("MgO", "bands"),
+        ("MgO", "states"),
+    ]
+    text = " ".join(Path(jobs[0]["folder"], "aiida.in").read_text().split())
+    assert "conv_thr = 1.0000000000d-05" in text
+    assert "ecutwfc = 6.5000000000d+01" in text  # 0.85 of magnesium's low hint
+
+
+def test_without_a_profile_the_next_step_is_named(tmp_path):
+    assert "qtopo setup" in Installation(tmp_path).run("qtopo", "verify", CRYSTALS / "Si.cif", status=1).stderr
