@@ -15,11 +15,12 @@ from aiida import orm
 from aiida_qtopo.engines.choice import stored_codes
 from aiida_qtopo.engines.espresso import EspressoEngine
 from aiida_qtopo.errors import Refusal
+from aiida_qtopo.provision.profile import connect
 
 # Threaded libraries under MPI would fight over the cores.
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 # Open MPI on a workstation: jobs may share cores, and containers run as root. Other MPIs ignore these.
-_SHARED_CORES = {
+SHARED_CORES = {
     "OMPI_MCA_hwloc_base_binding_policy": "none",
     "PRTE_MCA_hwloc_default_binding_policy": "none",
     "OMPI_MCA_mpi_yield_when_idle": "1",
@@ -50,7 +51,7 @@ def ensure_code(
         return old
     if not wanted.filepath_executable.is_absolute():
         raise Refusal(f"Give the full path of {executable} on {computer.label}.")
-    with computer.get_transport() as transport:
+    with connect(computer) as transport:
         if not transport.isfile(executable):
             raise Refusal(f"There is no file {executable} on {computer.label}.")
     if old is not None:
@@ -69,20 +70,35 @@ def local_program(localhost: orm.Computer, name: str, calculation: str, redo: bo
 
 
 def ensure_local_pw(localhost: orm.Computer, pw: str, prepend: str, cores: int | None) -> None:
-    pw, ranks = os.path.abspath(pw), cores or _default_cores()
+    pw, ranks = os.path.abspath(pw), cores or default_cores()
     folder = Path(pw).resolve().parent
-    lines = f'{exports(ONE_THREAD | _SHARED_CORES)}\nexport PATH={shlex.quote(str(folder))}:"$PATH"\n{prepend}'
+    lines = f'{exports(ONE_THREAD | SHARED_CORES)}\nexport PATH={shlex.quote(str(folder))}:"$PATH"\n{prepend}'
     with_mpi = ranks > 1 and _runs_in_parallel(pw, lines, ranks)
     if cores and cores > 1 and not with_mpi:
         raise Refusal(
             f"`mpirun -np {cores} {pw}` does not run in parallel here. Use --cores 1, or --prepend to load its MPI."
         )
     ensure_code(localhost, "pw", EspressoEngine.calculation, pw, lines, with_mpi)
-    if cores or localhost.get_default_mpiprocs_per_machine() in (None, 1):
-        localhost.set_default_mpiprocs_per_machine(ranks if with_mpi else 1)
+    set_local_ranks(localhost, ranks if with_mpi else 1, chosen=cores is not None)
 
 
-def _default_cores() -> int:
+def set_local_ranks(localhost: orm.Computer, ranks: int, chosen: bool) -> None:
+    """An earlier choice yields only to one that the user has made."""
+    if chosen or localhost.get_default_mpiprocs_per_machine() in (None, 1):
+        localhost.set_default_mpiprocs_per_machine(ranks)
+
+
+def check_analysis_starts(computer: orm.Computer, executable: str, lines: str) -> None:
+    """A missing library would otherwise show only after the DFT has been paid for."""
+    script = f"{computer.get_prepend_text()}\n{lines}\n{shlex.quote(executable)} --help"
+    with connect(computer) as transport:
+        status, _, errors = transport.exec_command_wait(script)
+    if status:
+        cause = (errors.strip().splitlines() or [f"exit status {status}"])[-1]
+        raise Refusal(f"{executable} does not start on {computer.label}: {cause}")
+
+
+def default_cores() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(psutil.cpu_count(logical=False) or 1, allowed or 1, _MOST_DEFAULT_CORES)
 

@@ -1,6 +1,8 @@
 """A profile that needs no services, and its localhost."""
 
 import getpass
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from aiida import orm
@@ -8,6 +10,7 @@ from aiida.common.exceptions import NotExistent
 from aiida.manage import get_config, get_manager
 from aiida.manage.configuration import create_profile
 from aiida.plugins import BrokerFactory
+from aiida.transports import Transport
 
 from aiida_qtopo.errors import Refusal
 
@@ -66,3 +69,15 @@ def configured_computer(label: str) -> orm.Computer:
             f"AiiDA cannot reach `{label}` yet. Run `verdi computer configure {computer.transport_type} {label}`."
         )
     return computer
+
+
+@contextmanager
+def connect(computer: orm.Computer) -> Iterator[Transport]:
+    with ExitStack() as stack:
+        try:
+            transport = stack.enter_context(computer.get_transport())
+        except Exception as error:  # each transport has errors of its own
+            raise Refusal(
+                f"AiiDA cannot connect to `{computer.label}`: {error}. Try `verdi computer test {computer.label}`."
+            ) from error
+        yield transport
