@@ -33,7 +33,12 @@ class Relation:
 def violations(table: IrrepTable, symmetry_vector: np.ndarray) -> list[str]:
     """Where bands must cross, shortest connection first."""
     broken = [each for each in relations(table) if abs(each.row @ symmetry_vector) > TRACE_TOLERANCE]
-    return list(dict.fromkeys(str(each) for each in sorted(broken, key=lambda each: each.length)))
+    broken.sort(key=lambda each: (round(each.length, 4), -each.operation.proper_order))
+    # A connection from a point to its own image mostly repeats a shorter one.
+    places: dict[tuple[str, str], str] = {}
+    for relation in [each for each in broken if each.start != each.end] or broken:
+        places.setdefault((relation.start, relation.end), str(relation))
+    return list(places.values())
 
 
 def relations(table: IrrepTable) -> Iterator[Relation]:

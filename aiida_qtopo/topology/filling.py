@@ -47,12 +47,28 @@ def classify_cut(states: States, electrons: int, group: Sequence[Operation]) -> 
 
 def _closed_cuts(states: States, group: Sequence[Operation]) -> np.ndarray:
     """Each n, from 0, for which the lowest n bands are closed."""
-    antiunitary = [operation for operation in group if operation.time_reversal]
-    # One antiunitary operation generates the others.
-    generators = [operation for operation in group if not operation.time_reversal] + antiunitary[:1]
-    kept = [(abs(representation(states, each)) ** 2).cumsum(0).cumsum(1).diagonal() for each in generators]
+    kept = [(abs(representation(states, each)) ** 2).cumsum(0).cumsum(1).diagonal() for each in _generators(group)]
     leaks = np.arange(1, len(states.energies_ev) + 1) - np.min(kept, axis=0)
     return np.flatnonzero(np.r_[0, leaks] < LEAK_TOLERANCE)
+
+
+def _generators(group: Sequence[Operation]) -> list[Operation]:
+    """A few operations whose products are all the others. What is closed under these is closed under the group."""
+
+    def key(operation: Operation) -> tuple[bytes, bool]:
+        return operation.rotation.tobytes(), operation.time_reversal
+
+    generators: list[Operation] = []
+    products: dict[tuple[bytes, bool], Operation] = {}
+    for candidate in sorted(group, key=lambda operation: -operation.proper_order):
+        if key(candidate) not in products:
+            generators.append(candidate)
+            pending = [candidate, *products.values()]
+            products = {}
+            for product in pending:
+                if products.setdefault(key(product), product) is product:
+                    pending += [generator @ product for generator in generators]
+    return generators
 
 
 def _is_irreducible(multiplet: States, group: Sequence[Operation]) -> bool:

@@ -1,6 +1,7 @@
 """The verdict that finished runs support with their maximal k-points alone."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from aiida_qtopo.topology.states import States
 from aiida_qtopo.topology.symmetry import analyse_symmetry
 from aiida_qtopo.topology.tables import IrrepTable
 from aiida_qtopo.topology.verdict import Evidence
+
+TYPED_K_TOLERANCE = 4e-4
 
 
 def whole_electrons(electrons: float | None) -> int:
@@ -31,7 +34,11 @@ def gather_evidence(run: Run, electrons: int) -> Evidence:
             f"Too few bands: the run has {run.energies_ev.shape[1]}, and {electrons} electrons fill them all. "
             f"Repeat it with at least {electrons + 8} (NBANDS, nbnd)."
         )
-    missing = [point for point in table.points if crystal.find_equivalent(point.k, run.kpoints) is None]
+    # Every maximal k-point is in twelfths, and people type 0.333 for a third.
+    twelfths = np.rint(12 * run.kpoints) / 12
+    errors = np.abs(run.kpoints - twelfths).max(axis=1)
+    usable = np.flatnonzero(errors < TYPED_K_TOLERANCE)
+    missing = [point for point in table.points if crystal.find_equivalent(point.k, twelfths[usable]) is None]
     if missing:
         names = ", ".join(f"{point.name} {_coordinates(point.k)}" for point in missing)
         raise Refusal(
@@ -40,9 +47,10 @@ def gather_evidence(run: Run, electrons: int) -> Evidence:
         )
 
     def states_at(k: np.ndarray) -> States:
-        found = crystal.find_equivalent(k, run.kpoints)
+        found = crystal.find_equivalent(k, twelfths[usable])
         assert found is not None
-        return run.states(found[0], electrons + SPARE_BANDS).transformed(found[1]).at(k)
+        index, operation = usable[found[0]], found[1]
+        return replace(run.states(index, electrons + SPARE_BANDS), k=twelfths[index]).transformed(operation).at(k)
 
     valence, conduction = run.energies_ev[:, electrons - 1], run.energies_ev[:, electrons]
     return Evidence(

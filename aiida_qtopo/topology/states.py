@@ -43,11 +43,14 @@ class States:
         if operation.time_reversal:
             spin, coefficients = spin @ np.array([[0, -1], [1, 0]]), coefficients.conj()
         phases = np.exp(-2j * np.pi * ((k + miller) @ operation.translation))
-        return States(k, self.energies_ev, miller, (spin @ coefficients) * phases)
+        precision = np.result_type(coefficients, np.complex64)  # single stays single
+        coefficients = spin.astype(precision) @ coefficients
+        coefficients *= phases.astype(precision)
+        return States(k, self.energies_ev, miller, coefficients)
 
 
-def overlap(bra: States, ket: States) -> np.ndarray:
-    """⟨u_m|u_n⟩ of the cell-periodic parts. Use `States.at` first to cross the zone boundary."""
+def _rows_in_basis_of(bra: States, ket: States) -> np.ndarray:
+    """One row for each of the ket's bands, on the bra's plane waves."""
     low = np.minimum(bra.miller.min(axis=0), ket.miller.min(axis=0))
     shape = np.maximum(bra.miller.max(axis=0), ket.miller.max(axis=0)) - low + 1
     column_in_ket = np.full(shape, -1)
@@ -55,9 +58,19 @@ def overlap(bra: States, ket: States) -> np.ndarray:
     columns = column_in_ket[tuple((bra.miller - low).T)]
     aligned = ket.coefficients.take(columns, axis=2)
     aligned[:, :, columns < 0] = 0
-    return bra.coefficients.reshape(len(bra.coefficients), -1).conj() @ aligned.reshape(len(aligned), -1).T
+    return aligned.reshape(len(aligned), -1)
+
+
+def overlap(bra: States, ket: States) -> np.ndarray:
+    """⟨u_m|u_n⟩ of the cell-periodic parts. Use `States.at` first to cross the zone boundary."""
+    return bra.coefficients.reshape(len(bra.coefficients), -1).conj() @ _rows_in_basis_of(bra, ket).T
 
 
 def representation(states: States, operation: Operation) -> np.ndarray:
     """⟨ψ_m|g ψ_n⟩ for orthonormal states and an operation that fixes their k. A translation t gives exp(-2πi k·t)."""
     return overlap(states, states.transformed(operation).at(states.k))
+
+
+def character(states: States, operation: Operation) -> complex:
+    """The trace of `representation`, at a cost that is linear in the number of bands."""
+    return complex(np.vdot(states.coefficients, _rows_in_basis_of(states, states.transformed(operation).at(states.k))))

@@ -10,7 +10,7 @@ from aiida_qtopo.topology.compatibility import violations
 from aiida_qtopo.topology.crystal import TIME_REVERSAL
 from aiida_qtopo.topology.filling import MULTIPLET_WIDTH_EV, Cut, classify_cut
 from aiida_qtopo.topology.indicators import fu_kane_indices, indicators
-from aiida_qtopo.topology.states import States, representation
+from aiida_qtopo.topology.states import States, character
 from aiida_qtopo.topology.tables import IrrepTable, MaximalPoint
 
 MULTIPLICITY_TOLERANCE = 0.05
@@ -82,7 +82,7 @@ def _breaks_time_reversal(states: States, electrons: int, cut: Cut) -> bool:
 
 def _irreps(point: MaximalPoint, filled: States) -> dict[str, int] | None:
     """None unless every multiplicity is a whole number and all the bands are accounted for."""
-    traces = np.array([representation(filled, operation).trace() for operation in point.operations])
+    traces = np.array([character(filled, operation) for operation in point.operations])
     multiplicities = point.multiplicities(traces)
     counts = np.rint(multiplicities.real).astype(int)
     dimension = round((counts @ point.characters[:, 0]).real)

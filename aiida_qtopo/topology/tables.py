@@ -111,7 +111,7 @@ class IrrepTable:
         """The maximal point whose star holds k, and an operation that takes it there."""
         found = self.crystal.find_equivalent(k, [point.k for point in self.points])
         if found is None:
-            raise ValueError(f"{k} is not a maximal k-point")
+            raise ValueError(f"{np.asarray(k)} is not a maximal k-point")
         return self.points[found[0]], found[1]
 
     def trace_row(self, operation: Operation, point: MaximalPoint, mover: Operation) -> np.ndarray:

@@ -38,7 +38,7 @@ def atomic_insulator(crystal, sites, name):
     electrons = len(sites) * (4 if name == "p3/2" else 2)
 
     def states_at(k):
-        miller, momenta = plane_waves(crystal, k, 60 + 4 * electrons)
+        miller, momenta = plane_waves(crystal, k, 150 + 4 * electrons)
         orbitals = shell(name, momenta) * np.exp(-(momenta**2).sum(axis=1))
         phases = np.exp(-2j * np.pi * sites @ (k + miller).T)
         filled = (phases[:, None, None] * orbitals).reshape(electrons, 2, -1)
@@ -59,7 +59,8 @@ def pseudopotential_model(crystal, count=40, spin_orbit=1.0, exchange=None):
     def states_at(k):
         miller, momenta = plane_waves(crystal, k, count)
         phases = np.exp(-2j * np.pi * miller @ crystal.positions.T)
-        form = np.exp(-((momenta[:, None] - momenta) ** 2).sum(axis=2))
+        taper = 1 - (momenta**2).sum(axis=1) ** 2  # so that bands do not jump as plane waves enter the basis
+        form = np.exp(-((momenta[:, None] - momenta) ** 2).sum(axis=2)) * np.outer(taper, taper)
         potential = -form * ((phases * depths) @ phases.conj().T)
         np.fill_diagonal(potential, 0)
         cross = np.cross(momenta[:, None], momenta)

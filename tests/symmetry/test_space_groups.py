@@ -16,7 +16,7 @@ from tests.symmetry.crystals import specimen
 from tests.symmetry.lattices import atomic_vectors, corepresentations, diagonalise
 from tests.symmetry.models import atomic_insulator
 
-# Po, Vishwanath and Watanabe's list, as the topogivity data set uses it.
+# The groups from which the discovery set is drawn.
 WITHOUT_INDICATORS = [(1, 1), (3, 9), (16, 46), (75, 80), (89, 110), (143, 146), (149, 161), (168, 173), (177, 186)]
 WITHOUT_INDICATORS += [(195, 199), (207, 214)]
 WITH_INDICATORS = [n for n in range(1, 231) if not any(low <= n <= high for low, high in WITHOUT_INDICATORS)]
@@ -143,7 +143,7 @@ def quarter_of_parities(group, vector):
 
 
 def s4_index(group, vector):
-    """The sum of the traces of S4 over its four fixed points, in units of 2√2 (Khalaf et al., PRX 8, 031070)."""
+    """The sum of the traces of S4 over its four fixed points, in units of 2√2."""
     s4 = listed_operation(group, "S4")
     fixed = [k for k in np.array(list(itertools.product(range(4), repeat=3))) / 4 if s4.fixes(k)]
     assert len(fixed) == 4
@@ -151,7 +151,7 @@ def s4_index(group, vector):
 
 
 def mirror_chern_number_modulo_3(group, vector, height):
-    """From the product of the C3 eigenvalues at Γ, K and K' in one mirror sector (Fang et al., PRB 86, 115112)."""
+    """From the product of the C3 eigenvalues at Γ, K and K' in one mirror sector."""
     s3 = listed_operation(group, "S3")
     powers = list(itertools.accumulate([s3] * 6, lambda product, factor: product @ factor, initial=s3.inverse @ s3))
     # The eigenvalue exp(iπ m/6) of S3 has mirror eigenvalue +i for m = 1, 5, 9, with each C3 eigenvalue in turn.

@@ -1,5 +1,6 @@
 """Quantum ESPRESSO's `*.save` folder, with Fortran or HDF5 wave functions."""
 
+import re
 from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
@@ -13,6 +14,7 @@ from aiida_qtopo.topology.run import Run
 XML_NAME = "data-file-schema.xml"
 BOHR_ANGSTROM = 0.529177210903
 HARTREE_EV = 27.211386245988
+LIGHT_ELEMENT = r'element\s*=\s*"\s*(H|He|Li|Be|B|C|N|O|F|Ne)\s*"'  # whose coupling hardly counts
 
 
 def read_espresso(save: Path) -> Run:
@@ -42,8 +44,10 @@ def _read_description(save: Path) -> Run:
             f"The run in {save} has no spin-orbit coupling. Repeat it with noncolin = .true., lspinorb = .true. "
             "and fully relativistic pseudopotentials."
         )
-    if root.findtext("exit_status", "0").strip() != "0":
-        raise Refusal(f"pw.x did not finish the run in {save}: its exit status is {root.findtext('exit_status')}.")
+    _check_pseudopotentials(save, root)
+    status = (root.findtext("exit_status") or root.findtext("status") or "0").strip()  # renamed in version 7
+    if status != "0":
+        raise Refusal(f"The run in {save} did not finish or did not converge: pw.x gave the status {status}.")
     atoms = f"{cell}/atomic_positions/atom"
     crystal = Crystal(
         lattice_bohr * BOHR_ANGSTROM,
@@ -63,6 +67,15 @@ def _read_description(save: Path) -> Run:
         fermi_ev=float(fermi) * HARTREE_EV if fermi else None,
         moment_bohr=float(root.findtext("output/magnetization/absolute", "0")),
     )
+
+
+def _check_pseudopotentials(save: Path, root: ElementTree.Element) -> None:
+    """Given a scalar-relativistic pseudopotential, pw.x leaves out that element's spin-orbit coupling and goes on."""
+    for name in root.iterfind("output/atomic_species/species/pseudo_file"):
+        path = save / (name.text or "").strip()
+        text = path.read_text(errors="replace") if path.is_file() else ""
+        if re.search(r'has_so\s*=\s*"\s*\.?f', text, re.IGNORECASE) and not re.search(LIGHT_ELEMENT, text):
+            raise Refusal(f"{path} has no spin-orbit coupling. Repeat the run with a fully relativistic one.")
 
 
 def _species(root: ElementTree.Element, names: list[str]) -> list[str]:
