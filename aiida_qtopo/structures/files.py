@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from pymatgen.core import Lattice, Structure
-from pymatgen.io.cif import CifParser
 from pymatgen.io.vasp import Poscar
 
 from aiida_qtopo.errors import Refusal
-from aiida_qtopo.structures.checks import plain_crystal
+from aiida_qtopo.structures.checks import MAX_SITES, plain_crystal
+from aiida_qtopo.structures.cif import parse_cif
 
 MAX_FILE_BYTES = 20_000_000
+_FORMATS = "A structure file is UTF-8 text: a CIF (.cif), pymatgen's JSON (.json), or a POSCAR (any other name)."
 
 
 def read_structure(path: str | Path) -> Structure:
@@ -31,7 +32,8 @@ def read_structure(path: str | Path) -> Structure:
     except OSError as error:
         raise Refusal(f"{path}: {error.strerror}.") from error
     except Exception as error:  # pymatgen's parsers raise whatever the bad line happens to cause
-        raise Refusal(f"{path} cannot be read as {kind}: {error}") from error
+        cause = "a line or a value is missing" if isinstance(error, IndexError) else str(error)[:200]
+        raise Refusal(f"{path} cannot be read as {kind} ({cause}). {_FORMATS}") from error
 
 
 def structure_from_json(document: Mapping[str, Any]) -> Structure:
@@ -42,14 +44,10 @@ def structure_from_json(document: Mapping[str, Any]) -> Structure:
     return Structure(lattice, species, [site["abc"] for site in sites])
 
 
-def _parse_cif(text: str) -> Structure:
-    structures = CifParser.from_str(text).parse_structures(primitive=False, on_error="raise")
-    if len(structures) > 1:
-        raise Refusal(f"It holds {len(structures)} structures. Save each in a file of its own.")
-    return structures[0]
-
-
 def _parse_poscar(text: str) -> Structure:
+    counts = [int(word) for line in text.splitlines()[5:7] for word in line.split() if word.isdecimal()]
+    if sum(counts) > MAX_SITES:  # pymatgen would make room for them all before reading one
+        raise Refusal(f"It counts {sum(counts)} atoms; the limit is {MAX_SITES}.")
     poscar = Poscar.from_str(text, read_velocities=False)
     if not poscar.true_names:
         raise Refusal("It names no elements. Add a line of element symbols above the line of atom counts.")
@@ -61,4 +59,4 @@ def _parse_json(text: str) -> Structure:
     return structure_from_json(document.get("structure", document))
 
 
-_READERS = {".cif": ("CIF", _parse_cif), ".json": ("pymatgen JSON", _parse_json)}
+_READERS = {".cif": ("CIF", parse_cif), ".mcif": ("CIF", parse_cif), ".json": ("pymatgen JSON", _parse_json)}

@@ -90,6 +90,10 @@ def look_up(candidates: pd.DataFrame, description: Mapping[str, Any]) -> tuple[d
             structures[candidate.key] = best.structure
             if candidate.spacegroup not in (None, best.spacegroup):
                 notes.insert(0, f"Space group {best.spacegroup} was taken in place of {candidate.spacegroup}.")
+            if others and best.energy_above_hull_ev is None:
+                notes.insert(
+                    0, "The source has no energies, so the smallest cell was taken: it may not be the stablest."
+                )
             row |= _facts(best) | {"status": OK, "database_version": best.version, "other_matches": _named(others)}
         rows.append(row | {"note": " ".join(notes)})
     return structures, pd.DataFrame(rows, columns=MATCH_COLUMNS).astype({"spacegroup": "Int64"})

@@ -64,7 +64,7 @@ class Optimade(Source):
         seen: set[str] = set()
         with requests.Session() as session:
             web.limit_retries(session)
-            while url:
+            while True:
                 response = session.get(url, params=params, timeout=self.timeout_s)
                 if response.status_code == 403 and params.pop("page_limit", None):  # over this server's maximum
                     continue
@@ -74,12 +74,14 @@ class Optimade(Source):
                 seen.update(record["id"] for record in page["data"])
                 if max(len(seen), page["meta"].get("data_returned") or 0) > web.MAX_ENTRIES:
                     raise web.too_many(self.name)
-                if len(seen) == known:
-                    return
                 yield page
                 link = (page.get("links") or {}).get("next")
                 url, params = link["href"] if isinstance(link, dict) else link, {}
-                if url and urlsplit(url).hostname != urlsplit(self.name).hostname:
+                if len(seen) == known or not url:
+                    if page["meta"].get("more_data_available"):
+                        raise Refusal(f"{self.name} gave only a part of its answer, and no way to the rest.")
+                    return
+                if urlsplit(url).hostname != urlsplit(self.name).hostname:
                     raise Refusal(f"{self.name} has its next page on another host, {urlsplit(url).hostname}.")
 
 
