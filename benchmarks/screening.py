@@ -4,12 +4,14 @@ python benchmarks/screening.py [--rows 1000000] [--repeats 3]
 """
 
 import argparse
+import multiprocessing
 import os
 import random
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +21,7 @@ from aiida_qtopo.rule.formulas import ELEMENTS
 from aiida_qtopo.rule.rule import shipped_rule
 
 QTOPO = str(Path(sys.executable).with_name("qtopo"))
+LAUNCHER = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 # Only the loop is timed: neither the import nor reading the file counts for pymatgen.
 BARE_LOOP = """
@@ -38,7 +41,7 @@ class Cost(NamedTuple):
     memory_mb: float = 0.0
 
 
-def run(*command: str | Path) -> Cost:
+def spawn(*command: str | Path) -> Cost:
     silence = [(os.POSIX_SPAWN_OPEN, descriptor, os.devnull, os.O_WRONLY, 0) for descriptor in (1, 2)]
     start = time.perf_counter()
     process = os.posix_spawn(command[0], command, os.environ, file_actions=silence)
@@ -47,6 +50,11 @@ def run(*command: str | Path) -> Cost:
         sys.exit(f"Failed: {' '.join(map(str, command))}")
     memory_mb = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
     return Cost(usage.ru_utime + usage.ru_stime, time.perf_counter() - start, memory_mb)
+
+
+def run(*command: str | Path) -> Cost:
+    # A child's peak memory starts at its parent's, so the parent is a fresh process that holds no formulas.
+    return LAUNCHER.submit(spawn, *command).result()
 
 
 def least(costs: Sequence[Cost]) -> Cost:

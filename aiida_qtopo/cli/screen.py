@@ -164,7 +164,8 @@ def as_text(table: "pa.Table") -> str:
 
     rows = [list(map(shown, row.values())) for row in table.slice(0, ROWS_ON_TERMINAL).to_pylist()]
     alignment = ["right" if name in ("g_q", "p_extended") else "left" for name in table.column_names]
-    text = tabulate(rows, list(map(shown, table.column_names)), disable_numparse=True, colalign=rows and alignment)
+    headers = list(map(shown, table.column_names))
+    text = tabulate(rows, headers, disable_numparse=True, colalign=alignment if rows else None)
     more = len(table) - len(rows)
     return f"{text}\n… and {more:,} more rows: --output FILE.csv writes them all." if more else text
 

@@ -114,7 +114,8 @@ def search_space(
         systems.append(system)
     best = np.sort(_best_rows(np.concatenate(values), np.concatenate(systems), top, per_system))
 
-    formulas, start = [], 0
+    formulas: list[str] = []
+    start = 0
     for amounts, _ in space.compositions():
         rows = best[slice(*np.searchsorted(best, [start, start + len(amounts)]))]
         formulas.extend(map(_formula, amounts[rows - start]))

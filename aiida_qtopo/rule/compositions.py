@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from aiida_qtopo.errors import Refusal
 from aiida_qtopo.rule import columns
-from aiida_qtopo.rule.formulas import AMBIGUOUS_DOT, COLUMN, ELEMENTS, parse_formula
+from aiida_qtopo.rule.formulas import AMBIGUOUS, COLUMN, ELEMENTS, parse_formula
 
 BLOCK_ROWS = 2048  # a block's fractions fit the processor's cache
 _BATCH_ROWS = 16 * BLOCK_ROWS
@@ -48,8 +48,8 @@ def _atoms(formulas: pa.Array, first: int, causes: dict[int, str]) -> tuple[np.n
             formulas = pc.replace_substring(formulas, subscript, str(digit))
         data, offsets = columns.to_bytes(formulas)
     plain = columns.matches(formulas, _PLAIN) & (np.diff(offsets) <= _LONGEST_PLAIN)
-    if (data == ord(".")).any():
-        plain &= ~columns.matches(formulas, AMBIGUOUS_DOT)
+    if (data < ord("0")).any():  # only text with punctuation can be ambiguous
+        plain &= ~columns.matches(formulas, "|".join(AMBIGUOUS))
     if plain.all():
         return _plain_atoms(data, offsets)
 

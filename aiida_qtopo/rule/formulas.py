@@ -24,8 +24,15 @@ COLUMN = {symbol: column for column, symbol in enumerate(ELEMENTS)}  # Z - 1
 MAX_LENGTH = 500
 MAX_BRACKET_DEPTH = 10
 
-# A full stop that may as well join two compounds: CuSO4.5H2O, Al2O3.2SiO2. Also used with RE2, so no look-around.
-AMBIGUOUS_DOT = r"(?:[^0-9]|[1-9][0-9]*)\.[0-9]+ ?\(?(?:H2O|NH3)|O(?:[1-9][0-9]*)?\.[0-9]+[A-Z].*O(?:[^a-z]|$)"
+# Text that could be read but may mean something else, and the cause to give. Also used with RE2, so no look-around.
+AMBIGUOUS = {
+    # CuSO4.5H2O, Al2O3.2SiO2
+    r"[A-Za-z)\]] ?(?:[1-9][0-9]*)?[.,][0-9]+ ?\(?(?:H2O|NH3)|O(?:[1-9][0-9]*)?\.[0-9]+[A-Z].*O(?:[^a-z]|$)": (
+        "the full stop may be a decimal point or may join two compounds: join with · or *, or sum them"
+    ),
+    # Fe(II)O
+    r"\((?:I{1,3}|IV|VI{0,3})\)(?:[^0-9]|$)": "oxidation states such as (II) are not read: leave them out",
+}
 
 # Letter case is restored up to plutonium only: nobody who types `fes2` means an einsteinium fluoride.
 _BY_LOWER_CASE = {symbol.lower(): symbol for symbol in ELEMENTS[: COLUMN["Pu"] + 1]}
@@ -109,6 +116,7 @@ def _plain_text(text: str) -> str:
         raise Refusal("this is a Materials Project id and not a formula")
     text = _LATEX_WRAPPER.sub(r"\1", text.replace("$", ""))
     text = _SUBSCRIPT.sub(lambda match: match[1] or match[2] or "", text)
+    text = re.sub(r" ?\((?:s|cr|bulk)\)$", "", text)  # NaCl(s)
     prefix = _PHASE_PREFIX.match(text)
     return text[prefix.end() :] if prefix else text
 
@@ -119,8 +127,9 @@ def _amounts(text: str) -> dict[str, float]:
         raise Refusal("there is no formula")
     if variable := _VARIABLE.search(text):
         raise Refusal(f"the amount {variable[1] or variable[2]} is not a number")
-    if re.search(AMBIGUOUS_DOT, text):
-        raise Refusal("the full stop may be a decimal point or may join two compounds: join with · or *, or sum them")
+    for pattern, cause in AMBIGUOUS.items():
+        if re.search(pattern, text):
+            raise Refusal(cause)
     if " " in text and _SEVERAL_FORMULAS.search(text):
         raise Refusal("this looks like several formulas: give one in each row, or remove the spaces")
     if stray := _STRAY_NUMBER.fullmatch(text):

@@ -35,13 +35,14 @@ class Grid:
 
 
 def from_rows(rows: Iterable[Sequence[str]]) -> Grid:
-    pieces, widths = [columns.from_strings([""])], []
+    pieces = [columns.from_strings([""])]  # the padding
+    widths: list[int] = []
     rows = iter(rows)
     while batch := list(itertools.islice(rows, 500)):  # in batches, so that the cells are never all Python objects
         widths.extend(map(len, batch))
         _check_size(len(widths), max(map(len, batch)))
         pieces.append(columns.from_strings(list(itertools.chain.from_iterable(batch))))
-    cells, counts = pa.concat_arrays(pieces), np.array(widths, int)
+    cells, counts = pa.concat_arrays(pieces), np.array(widths, np.int64)
     width = max(widths, default=0)
     _check_size(len(widths), width)
     starts = 1 + np.cumsum(counts) - counts
@@ -130,7 +131,7 @@ def _json_items(value: Any) -> list[Any]:
 
 def _flat(record: dict[str, Any]) -> dict[str, str]:
     """A field such as Materials Project's `symmetry` gives the columns `symmetry.number` and so on."""
-    flat = {}
+    flat: dict[str, str] = {}
     for name, value in record.items():
         if isinstance(value, dict) and not any(isinstance(inner, dict | list) for inner in value.values()):
             flat |= {f"{name}.{inner}": _cell(cell) for inner, cell in value.items()}

@@ -141,7 +141,7 @@ def _other_header(rows: Rows, column: int) -> int | None:
             above = number
     if above is None or len(rows[above]) == 1 or any(re.match(r"\s*-?\d", cell) for cell in rows[above]):
         return None
-    return above if re.fullmatch(r"\D*[^\W\d]{4}\D*", rows[above][column][:100]) else None
+    return above if re.fullmatch(r"\D*[^\W\d]{3}\D*", rows[above][column][:100]) else None
 
 
 def _only_column(candidates: list[int], rows: Rows, header: Sequence[str]) -> int:

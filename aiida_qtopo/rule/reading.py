@@ -5,7 +5,7 @@ import os
 import re
 import statistics
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from aiida_qtopo.errors import Refusal
 from aiida_qtopo.rule import columns, grids, layout
+from aiida_qtopo.rule.formulas import ELEMENTS
 from aiida_qtopo.rule.grids import Grid
 from aiida_qtopo.rule.spacegroups import parse_spacegroup
 
@@ -27,6 +28,7 @@ PROBLEM = "row_problem"  # a column, present if any row is bad for another reaso
 _FILE_NAME = re.compile(r"\.[a-z]{2,}\d?$|\.[A-Z]{3,4}$|^[.~]*/|[A-Za-z]/|/[A-Za-z]")
 _STRUCTURE_FILE = re.compile(r"(.*\.(m?cif|vasp|xsf|xyz)|(POSCAR|CONTCAR)[^.]*)", re.IGNORECASE)
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*["\[\]{])')
+_REST_OF_FORMULA = f"^[0-9]+(?:{'|'.join(symbol for symbol in ELEMENTS if len(symbol) == 2)})[0-9]"
 
 logger = logging.getLogger(__name__)
 
@@ -113,7 +115,7 @@ def _decode(data: bytes) -> str:
 def _formulas_on_one_line(text: str) -> list[str]:
     """What `echo TaAs Bi2Se3 | qtopo screen` sends."""
     line = text.strip()
-    if "\n" in line or layout.composition(line):
+    if "\n" in line or len(line) > 100_000 or layout.composition(line):
         return []
     words = re.split(r"[\s;]+|,\s*(?=\D)", line)
     return words if all(map(layout.composition, words)) else []
@@ -175,14 +177,23 @@ def _tabulate(grid: Grid, column: str | None, first_is_header: bool = False, com
     if "material_id" not in table and (id_name := _named_column(own, layout.MATERIAL_ID_NAME)):
         table["material_id"] = own[id_name]
     if commas and keep.any():
-        # An unquoted decimal comma shifts the cells: the formula may be only the start of what was typed.
         width = len(header) or statistics.mode(grid.widths[keep][: layout.HEAD_ROWS].tolist())
-        for cells in filled[width:]:
-            cause = "the row has more cells than the table has columns: put quotes around a cell that holds a comma"
-            problems |= dict.fromkeys(np.flatnonzero(cells[keep]).tolist(), cause)
+        for split, sign in _split_cells(grid, found.formula_column, filled[width:]):
+            cause = f"{sign}: put quotes around a cell that holds a comma"
+            problems |= dict.fromkeys(np.flatnonzero(split[keep]).tolist(), cause)
     if problems:
         table[PROBLEM] = columns.from_strings([problems.get(row, "") for row in range(len(formulas))])
     return InputRows(pa.table(table), np.flatnonzero(keep) + (not first_is_header))
+
+
+def _split_cells(grid: Grid, formula_column: int, beyond_table: list[np.ndarray]) -> Iterator[tuple[np.ndarray, str]]:
+    """Rows where an unquoted comma may have cut the formula short, as `Bi1,5Sb0,5Te3` to `Bi1`, and the sign of it."""
+    for following in grid.columns[formula_column + 1 : formula_column + 2]:
+        if (continued := columns.matches(following, _REST_OF_FORMULA)).any():
+            continued = continued & columns.matches(grid.columns[formula_column], "[0-9]$")
+            yield continued, "the formula seems to go on in the next cell"
+    for filled in beyond_table:
+        yield filled, "the row has more cells than the table has columns"
 
 
 def _is_filled(cells: pa.Array) -> np.ndarray:
@@ -201,7 +212,8 @@ def _unnamed_groups(own: dict[str, pa.Array], formula_column: int) -> str | None
         if name not in own:
             continue
         cells = [cell.strip() for cell in own[name][: layout.HEAD_ROWS].to_pylist() if cell.strip()]
-        counting = len(cells) > 2 and any(cells == [str(n + start) for n in range(len(cells))] for start in (0, 1))
+        whole = [cell for cell in cells if cell.isdigit()]
+        counting = len(whole) > 2 and any(whole == [str(n + start) for n in range(len(whole))] for start in (0, 1))
         labels = position > formula_column and set(cells) <= {"0", "1"}
         if not counting and not labels and 2 * sum(map(layout.is_spacegroup, cells)) > len(cells):
             logger.warning("There is no header: column %d is read as space groups.", position)

@@ -42,7 +42,9 @@ def screen_table(table: pa.Table, rule: Rule, model: "ExtendedModel | None" = No
             probability[rows][readable] = model.probability(fractions[readable])
         start = rows.stop
     if PROBLEM in table.column_names:
-        causes |= {row: cause for row, cause in enumerate(table[PROBLEM].to_pylist()) if cause}
+        for row, problem in enumerate(table[PROBLEM].to_pylist()):
+            if problem:
+                causes[row] = f"{causes[row]}; {problem}" if row in causes else problem
     good = np.ones(count, bool)
     good[list(causes)] = False
 

@@ -30,16 +30,15 @@ def write_table(table: pa.Table, path: Path) -> None:
 
 def write_csv(table: pa.Table, file: BinaryIO, delimiter: str = ",") -> None:
     """UTF-8 CSV. Text that a spreadsheet would evaluate gets an apostrophe in front; `-1.5` stays a number."""
-    names, *cells = [columns.from_strings(table.column_names), *map(columns.single, table.columns)]
-    names, quote_names = _as_text(names)
-    cells, quote_cells = zip(*map(_as_text, cells), strict=True) if cells else ([], [])
+    names, quote_names = _as_text(columns.from_strings(table.column_names))
+    texts = [_as_text(columns.single(column)) for column in table.columns]
     # Arrow quotes all text or none, and none is easier on the eye and on `cut`.
     options = pyarrow.csv.WriteOptions(
         delimiter=delimiter,
         quoting_header="needed" if quote_names else "none",
-        quoting_style="needed" if any(quote_cells) else "none",
+        quoting_style="needed" if any(quote for _, quote in texts) else "none",
     )
-    pyarrow.csv.write_csv(pa.Table.from_arrays(list(cells), names.to_pylist()), file, options)
+    pyarrow.csv.write_csv(pa.Table.from_arrays([cells for cells, _ in texts], names.to_pylist()), file, options)
 
 
 def _as_text(column: pa.Array) -> tuple[pa.Array, bool]:

@@ -154,6 +154,11 @@ def test_an_unquoted_decimal_comma_makes_a_bad_row(read, top):
     assert "more cells" in problems[3]
 
 
+def test_a_decimal_comma_that_fills_empty_columns_makes_a_bad_row(read):
+    problems = read("formula,phase,note\nTaS2,4Hb,\nBi1,5Sb0,5Te3\n")[PROBLEM]
+    assert problems[2] == "" and "next cell" in problems[3]
+
+
 def test_repeated_names_lose_no_column(read):
     assert read("formula,T,T,\nBi,1,2,3\n").loc[2].to_dict() == dict(formula="Bi", T="1", input_T="2", column_4="3")
 
