@@ -11,6 +11,7 @@ from aiida_qtopo.topology.sampling import Sampler
 from aiida_qtopo.topology.states import States
 from aiida_qtopo.topology.symmetry import analyse_symmetry
 from aiida_qtopo.topology.tables import IrrepTable
+from tests.berry.driver import drive
 from tests.berry.models import dirac, nodal_line
 from tests.symmetry.crystals import specimen
 from tests.symmetry.models import plane_waves, pseudopotential_model
@@ -28,18 +29,9 @@ class ModelBatch:
         return self._states[index]
 
 
-def finish(method, sampler, compute):
-    while True:
-        try:
-            kpoints = next(method)
-        except StopIteration as stop:
-            return stop.value
-        sampler.add(compute(sampler.missing(kpoints)))
-
-
 def scan(method, crystal, filling, compute):
     sampler = Sampler(crystal, filling)
-    return finish(method(sampler, Mesh.with_spacing(crystal, 0.25)), sampler, compute), sampler
+    return drive(method(sampler, Mesh.with_spacing(crystal, 0.25)), sampler, compute), sampler
 
 
 def two_levels(crystal, splitting):
@@ -112,7 +104,7 @@ def test_a_ring_on_a_mirror_plane_is_found_and_a_gapped_plane_is_not():
 def test_a_segment_that_leaves_the_mirror_plane_proves_nothing():
     ring = nodal_line(splitting=1.5)
     sampler = Sampler(ring.crystal, 2)
-    outside, inside, next_plane = finish(sampler.need([[0, 0, 0], [1 / 6, 0, 0], [1 / 6, 0, 1]]), sampler, ring)
+    outside, inside, next_plane = drive(sampler.need([[0, 0, 0], [1 / 6, 0, 0], [1 / 6, 0, 1]]), sampler, ring)
     assert crossing_between(sampler, outside, inside).kind == "nodal_line"
     assert crossing_between(sampler, outside, next_plane) is None
 
@@ -142,7 +134,7 @@ def test_with_screws_and_glides_every_violated_relation_is_located_and_every_cro
         shared = sampler
         found = []
         for method in (scan_axes, scan_planes):
-            found += finish(method(sampler, mesh), sampler, lambda kpoints: ModelBatch(states_at, kpoints))
+            found += drive(method(sampler, mesh), sampler, lambda kpoints: ModelBatch(states_at, kpoints))
         assert found or not evidence.violations
         for crossing in found[:2]:
             assert least_gap_near(states_at, crystal, filling, crossing) < 0.001
