@@ -45,6 +45,11 @@ def images_within(kpoints: np.ndarray, k: np.ndarray, radius: float, crystal: Cr
     return indices[order // len(shifts)], k + offsets[order]
 
 
+def in_first_zone(k: np.ndarray, crystal: Crystal) -> np.ndarray:
+    radius = float(np.linalg.norm((k - np.rint(k)) @ crystal.reciprocal)) + 1e-6
+    return images_within(k[None], np.zeros(3), radius, crystal)[1][0]
+
+
 @dataclass(frozen=True, eq=False)
 class Mesh:
     """A Γ-centred mesh with even divisions, so that it holds the six time-reversal planes."""

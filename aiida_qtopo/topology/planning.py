@@ -16,5 +16,6 @@ def first_kpoints(lattice: ArrayLike, positions: ArrayLike, numbers: Sequence[in
 
 
 def band_count(electrons: int) -> int:
-    """Enough to hold an eightfold multiplet that starts at the filling, and an even number."""
-    return electrons + 8 + electrons % 2
+    """An even number, with room above the filling for an eightfold multiplet and for the node search to interpolate."""
+    bands = electrons + max(12, electrons // 5)
+    return bands + bands % 2

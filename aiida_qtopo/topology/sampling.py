@@ -191,3 +191,14 @@ def together(methods: list[Method[Any]]) -> Method[None]:
         methods[:] = waiting
         if wanted:
             yield np.vstack(wanted)
+
+
+def gathered(methods: list[Method[T]]) -> Method[list[T]]:
+    """The results of methods that advance together."""
+    results: dict[int, T] = {}
+
+    def keep(index: int) -> Method[None]:
+        results[index] = yield from methods[index]
+
+    yield from together([keep(index) for index in range(len(methods))])
+    return [results[index] for index in range(len(methods))]

@@ -6,7 +6,7 @@ from typing import Any
 from aiida_qtopo.topology.filling import GAP_RESOLUTION_EV
 from aiida_qtopo.topology.symmetry import SymmetryEvidence
 
-ANALYSIS_VERSION = 1
+ANALYSIS_VERSION = 2
 MAGNETIC_MOMENT_BOHR = 0.05
 TRIVIAL_GAP_EV = 0.01
 
@@ -30,7 +30,12 @@ class SearchEvidence:
     weyl_nodes: list[dict[str, Any]] = field(default_factory=list)  # k, chirality, energy_ev, copies
     crossings: list[dict[str, Any]] = field(default_factory=list)  # each has a `description`
     z2: list[int] | None = None  # from Wilson loops
-    mirror_chern_numbers: dict[str, int] = field(default_factory=dict)
+    mirror_chern_numbers: dict[str, int] = field(default_factory=dict)  # magnitudes, by plane
+    wilson_loops: list[dict[str, Any]] = field(default_factory=list)  # each plane's index and Wannier centres
+    gap_minima: list[dict[str, Any]] = field(default_factory=list)  # k and gap_ev of those that stay open
+    seeds: int = 0
+    kpoints: int = 0
+    rounds: int = 0
 
 
 @dataclass
@@ -105,6 +110,12 @@ def decide(evidence: Evidence) -> Verdict:
     )
 
 
+def symmetry_decides(evidence: Evidence) -> bool:
+    """Whether one of the rows holds that no further k-point can overrule."""
+    symmetry = evidence.symmetry
+    return bool(_failed_checks(evidence) or evidence.electrons % 2 or symmetry.degenerate_at or symmetry.violations)
+
+
 def _first_row_that_holds(evidence: Evidence) -> tuple[str, str]:
     symmetry, z2 = evidence.symmetry, evidence.z2
     search = evidence.search or SearchEvidence(unfinished="only the maximal k-points were analysed")
@@ -123,12 +134,15 @@ def _first_row_that_holds(evidence: Evidence) -> tuple[str, str]:
         return "enforced_semimetal", f"Compatibility relations are violated, so bands cross on {places}."
     if search.weyl_nodes:
         count = sum(node["copies"] for node in search.weyl_nodes)
-        more = f" There may be more: {search.unfinished}." if search.unfinished else ""
-        return "weyl_semimetal", f"{count} Weyl nodes with measured chirality lie at the filling.{more}"
+        complete = "The search is complete: every seed was followed to its end, and the charges sum to zero"
+        more = f"There may be more: {search.unfinished}" if search.unfinished else complete
+        return "weyl_semimetal", f"{count} Weyl nodes with measured chirality lie at the filling. {more}."
     if search.crossings:
         places = "; ".join(crossing["description"] for crossing in search.crossings[:3])
         return "nodal_semimetal", f"Bands with different symmetry eigenvalues cross at the filling: {places}."
-    if symmetry.unresolved_at or evidence.direct_gap_ev < GAP_RESOLUTION_EV:
+    # With inversion only eigenvalues can protect a crossing. Once those are scanned, a tiny gap is still a gap.
+    indicated = evidence.centrosymmetric and non_zero and evidence.search
+    if symmetry.unresolved_at or (evidence.direct_gap_ev < GAP_RESOLUTION_EV and not indicated):
         places = f" at {', '.join(symmetry.unresolved_at)}" if symmetry.unresolved_at else ""
         return "inconclusive", (
             f"The direct gap{places} falls to {gap}, too little to tell a gap from a crossing, and no symmetry "
@@ -142,8 +156,11 @@ def _first_row_that_holds(evidence: Evidence) -> tuple[str, str]:
         )
     if z2 is None:
         return "inconclusive", "The Wilson loops gave no Z2 indices. Try a larger budget or a tighter protocol."
-    indices = f"Z2 indices ({z2[0]};{z2[1]}{z2[2]}{z2[3]}) from {'parities' if symmetry.z2 else 'Wilson loops'}"
-    chern = _non_zero({f"mirror Chern number {plane}": value for plane, value in search.mirror_chern_numbers.items()})
+    sources = " and ".join(name for name, found in (("parities", symmetry.z2), ("Wilson loops", search.z2)) if found)
+    indices = f"Z2 indices ({z2[0]};{z2[1]}{z2[2]}{z2[3]}) from {sources}"
+    chern = _non_zero(
+        {f"|mirror Chern number| on {plane}": value for plane, value in search.mirror_chern_numbers.items()}
+    )
     found = ", ".join(filter(None, (indices, non_zero, chern))) + "."
     if z2[0]:
         return "strong_ti", found

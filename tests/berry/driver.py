@@ -1,0 +1,40 @@
+"""Run the methods on anything that turns k-points into a batch."""
+
+from aiida_qtopo.topology.analysis import Analysis
+from aiida_qtopo.topology.finished import gather_evidence
+from aiida_qtopo.topology.mesh import Mesh
+from aiida_qtopo.topology.planning import first_kpoints
+from aiida_qtopo.topology.procedure import Samples
+from aiida_qtopo.topology.sampling import Sampler
+from aiida_qtopo.topology.settings import Settings
+
+
+def drive(method, sampler, model):
+    while True:
+        try:
+            wanted = next(method)
+        except StopIteration as end:
+            return end.value
+        sampler.add(model(sampler.missing(wanted)))
+
+
+def measure(method, model, *arguments, **settings):
+    """The result of one method on its own, and the sampler that it filled."""
+    sampler, settings = Sampler(model.crystal, model.filling), Settings(**settings)
+    mesh = Mesh.with_spacing(model.crystal, settings.mesh_spacing)
+    return drive(method(sampler, mesh, settings, *arguments), sampler, model), sampler
+
+
+def analysed(model, samples=None, **settings):
+    crystal = model.crystal
+    first = model(first_kpoints(crystal.lattice, crystal.positions, crystal.species))
+    sampler = Sampler(crystal, model.filling)
+    sampler.add(first)
+    evidence = gather_evidence(first, model.filling)
+    analysis = Analysis(sampler, evidence, samples or Samples.from_lists(), Settings(**settings), fermi_ev=0.0)
+    drive(analysis.rounds(), sampler, model)
+    return analysis
+
+
+def verdict_of(model, samples=None, **settings):
+    return analysed(model, samples, **settings).verdict()
