@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any
@@ -77,25 +77,17 @@ def look_up(candidates: pd.DataFrame, description: Mapping[str, Any]) -> tuple[d
     _collect(source, [candidate for candidate in wanted if not candidate.status])
 
     structures, rows = {}, []
+    skipped = [_skipped(source)] if source.unreadable else []
     for candidate in wanted:
-        row: dict[str, Any] = {"key": candidate.key, "source": source.name, "other_matches": ""}
-        notes = [_skipped(source)] if source.unreadable else []
+        row: dict[str, Any] = {"key": candidate.key, "source": source.name, "other_matches": "", "note": ""}
         try:
-            if candidate.status:
-                raise Refusal(candidate.status)
             best, *others = _ranked(candidate, source, bool(description.get("any_spacegroup")))
-        except Refusal as refusal:
-            row["status"] = " ".join([str(refusal), *notes])
-        else:
-            structures[candidate.key] = best.structure
-            if candidate.spacegroup not in (None, best.spacegroup):
-                notes.insert(0, f"Space group {best.spacegroup} was taken in place of {candidate.spacegroup}.")
-            if others and best.energy_above_hull_ev is None:
-                notes.insert(
-                    0, "The source has no energies, so the smallest cell was taken: it may not be the stablest."
-                )
             row |= _facts(best) | {"status": OK, "database_version": best.version, "other_matches": _named(others)}
-        rows.append(row | {"note": " ".join(notes)})
+            row["note"] = " ".join([*_caveats(candidate, best, others), *skipped])
+            structures[candidate.key] = best.structure
+        except Refusal as refusal:
+            row["status"] = " ".join([str(refusal), *skipped])
+        rows.append(row)
     return structures, pd.DataFrame(rows, columns=MATCH_COLUMNS).astype({"spacegroup": "Int64"})
 
 
@@ -159,6 +151,8 @@ def _collect(source: Source, wanted: Sequence[_Wanted]) -> None:
 
 def _ranked(candidate: _Wanted, source: Source, any_spacegroup: bool) -> list[Entry]:
     """The candidate's usable matches, best first; a Refusal if it has none."""
+    if candidate.status:
+        raise Refusal(candidate.status)
     if not candidate.found:
         raise Refusal(f"No structure of {candidate.material_id or candidate.formula} in {source.name}.")
     usable, faults = [], []
@@ -172,6 +166,7 @@ def _ranked(candidate: _Wanted, source: Source, any_spacegroup: bool) -> list[En
             faults.append(f"{entry.material_id} cannot be used. {refusal}")
 
     matches = [entry for entry in usable if candidate.spacegroup in (None, entry.spacegroup)]
+    matches = matches or [entry for entry in usable if candidate.spacegroup == entry.standard_spacegroup]
     if not matches and any_spacegroup:
         matches = usable
     if not matches and usable:
@@ -185,6 +180,16 @@ def _ranked(candidate: _Wanted, source: Source, any_spacegroup: bool) -> list[En
     if len(matches) > 1:
         matches.sort(key=lambda entry: (_hull_energy(entry), entry.primitive_sites))
     return matches
+
+
+def _caveats(candidate: _Wanted, best: Entry, others: Sequence[Entry]) -> Iterator[str]:
+    if candidate.spacegroup not in (None, best.spacegroup):
+        if candidate.spacegroup == best.standard_spacegroup:
+            yield f"The source lists it in space group {best.spacegroup}, but its cell is in {candidate.spacegroup}."
+        else:
+            yield f"Space group {best.spacegroup} was taken in place of {candidate.spacegroup}."
+    if others and best.energy_above_hull_ev is None:
+        yield "The source has no energies, so the smallest cell was taken: it may not be the most stable."
 
 
 def _small_enough(entry: Entry, max_sites: int | None) -> bool:

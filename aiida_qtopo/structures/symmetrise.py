@@ -4,6 +4,7 @@ spglib has one tolerance, a length, for both atoms and lattice. A value that for
 strain of a few tenths of a percent, so spglib only proposes operations here, and each is judged on both counts.
 """
 
+import os
 import warnings
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -13,8 +14,10 @@ import spglib
 
 from aiida_qtopo.errors import Refusal
 
+os.environ.setdefault("SPGLIB_WARNING", "OFF")  # its C code prints each retry to the terminal
+
 EXACT_ANGSTROM = 1e-5
-_ROUNDING_ANGSTROM = 1e-3  # what four or five printed decimals can do to a position
+_ROUNDING_ANGSTROM = 1e-4  # what printing a position can do to it
 _POLAR_SHARE = 0.2  # of the tolerance: the most that may be erased from a clearly non-centrosymmetric cell
 
 
@@ -30,6 +33,13 @@ class Symmetrised(NamedTuple):
     cell: Cell
     displacement_angstrom: float
     strain: float
+
+
+class _Folded(NamedTuple):
+    primitive: Cell
+    dataset: Any  # the symmetry that spglib proposes for it
+    owner: np.ndarray  # for each given atom, its site in the primitive cell
+    offsets: np.ndarray  # and the step to that site
 
 
 def find_symmetry(cell: Cell, symprec: float, hall_number: int = 0) -> Any:
@@ -48,7 +58,11 @@ def has_inversion(rotations: np.ndarray) -> bool:
 
 def symmetrise(cell: Cell, max_displacement: float, max_strain: float) -> Symmetrised:
     """The most symmetric primitive cell within both limits, and how far it is from `cell`."""
-    primitive, dataset, owner, offsets = _fold(cell, max_displacement)
+    # Two atoms can err in opposite directions, and spglib anchors each operation on a third: hence up to four times.
+    for factor in (4, 2, 1, 0.5):
+        primitive, dataset, owner, offsets = _fold(cell, factor * max_displacement)
+        if _longest(offsets @ primitive.lattice) <= max_displacement:
+            break
     rotations = dataset.rotations
     shifts = np.array(
         [_shifts(primitive, *operation) for operation in zip(rotations, dataset.translations, strict=True)]
@@ -78,25 +92,20 @@ def symmetrise(cell: Cell, max_displacement: float, max_strain: float) -> Symmet
     return Symmetrised(Cell(lattice, primitive.positions + shift, primitive.numbers), displacement, strain)
 
 
-def _fold(cell: Cell, max_displacement: float) -> tuple[Cell, Any, np.ndarray, np.ndarray]:
-    """The primitive cell, its proposed symmetry, and for each given atom its site there and the step to that site."""
-    # spglib anchors each operation on one atom, which doubles the mismatch once more.
-    for symprec in (4 * max_displacement, 2 * max_displacement, max_displacement, max_displacement / 2):
-        dataset = find_symmetry(cell, symprec)
-        lattice, owner = dataset.primitive_lattice, dataset.mapping_to_primitive
+def _fold(cell: Cell, symprec: float) -> _Folded:
+    """Average the atoms that are translations of each other. In a skewed supercell spglib may need two passes."""
+    primitive, owner, offsets = cell, np.arange(len(cell.numbers)), np.zeros_like(cell.positions)
+    while True:
+        dataset = find_symmetry(primitive, symprec)
+        if len(set(dataset.mapping_to_primitive)) == len(primitive.numbers):
+            return _Folded(primitive, dataset, owner, offsets)
+        lattice, owner = dataset.primitive_lattice, dataset.mapping_to_primitive[owner]
         positions = cell.positions @ cell.lattice @ np.linalg.inv(lattice)
         _, first, copies = np.unique(owner, return_index=True, return_counts=True)
         scatter = _wrap(positions - positions[first][owner])
         mean = np.zeros((len(first), 3))
         np.add.at(mean, owner, scatter / copies[owner, None])
-        offsets = mean[owner] - scatter
-        if _longest(offsets @ lattice) <= max_displacement:
-            break
-    primitive = Cell(lattice, positions[first] + mean, cell.numbers[first])
-    proposed = find_symmetry(primitive, 4 * max_displacement)
-    if len(set(proposed.mapping_to_primitive)) < len(first):  # a superstructure that was just found to be real
-        proposed = find_symmetry(primitive, symprec)
-    return primitive, proposed, owner, offsets
+        primitive, offsets = Cell(lattice, positions[first] + mean, cell.numbers[first]), mean[owner] - scatter
 
 
 def _shifts(cell: Cell, rotation: np.ndarray, translation: np.ndarray) -> np.ndarray:
@@ -115,7 +124,7 @@ def _strain(lattice: np.ndarray, metric: np.ndarray) -> np.ndarray:
 
 def _clearly_acentric(cell: Cell) -> bool:
     """Noise breaks every symmetry. A cell that keeps some exactly, but not inversion, was made so."""
-    dataset = find_symmetry(cell, _ROUNDING_ANGSTROM / 10)
+    dataset = find_symmetry(cell, _ROUNDING_ANGSTROM)
     return dataset.number > 1 and not has_inversion(dataset.rotations)
 
 

@@ -43,6 +43,13 @@ def test_another_space_group_only_when_asked(tmp_path):
     assert "Space group 225 was taken in place of 62." in matches.note[0]
 
 
+def test_a_loose_label_does_not_hide_the_cells_own_group(tmp_path):
+    source = dump(tmp_path, [json.dumps(summary("mp-1", zincblende().apply_strain([0, 0, 0.005]), 216))])
+    _, matches = look_up(candidates(*({"formula": "HgTe", "spacegroup": n} for n in (216, 119, 1))), source)
+    assert list(matches.status == "ok") == [True, True, False]
+    assert matches.note[1] == "The source lists it in space group 216, but its cell is in 119."
+
+
 def test_every_candidate_has_a_row(tmp_path):
     rows = ["Xx2", {"formula": "SnTe", "spacegroup": 231}, {}, {"formula": "PbTe", "material_id": "mp-9"}, "Bi2Se3"]
     _, matches = look_up(candidates(*rows), dump(tmp_path))

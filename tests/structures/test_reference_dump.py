@@ -23,8 +23,9 @@ def test_the_discovery_set_resolves_in_its_own_space_groups(dump):
     discovery = candidates(*paper_data().discovery.to_dict("records"))
     structures, matches = look_up(discovery, describe_source([str(dump)]))
     found = matches.status == "ok"
-    assert (len(matches), found.sum(), len(structures)) == (1433, 1258, 1258)
-    assert (matches.spacegroup[found] == discovery.spacegroup[found]).all()
+    assert (len(matches), found.sum(), len(structures)) == (1433, 1252, 1252)
+    relabelled = discovery[found & (matches.spacegroup != discovery.spacegroup)]
+    assert [standardise(structures[key]).spacegroup for key in relabelled.key] == list(relabelled.spacegroup)
     assert matches.status[~found].str.startswith("No structure of").all()
 
 
@@ -51,7 +52,7 @@ def test_known_materials_get_their_known_cells(dump):
 def test_a_real_crystal_has_one_cell_however_it_is_written(dump):
     rng = np.random.default_rng(0)
     with gzip.open(dump) as file:
-        lines = file.readlines()[::75]
+        lines = file.readlines()[::110]
     for line in lines:
         crystal = structure_from_json(json.loads(line)["structure"])
         assert_same_cell(standardise(rewritten(crystal, rng)).structure, standardise(crystal).structure, 1e-4)

@@ -57,8 +57,13 @@ class Entry:
             raise Refusal(f"Its structure is incomplete or malformed ({error!r}).") from error
 
     @cached_property
+    def standard_spacegroup(self) -> int:
+        """The group that calculations would use. A source that states one may have used a looser tolerance."""
+        return standardise(self.structure).spacegroup
+
+    @property
     def spacegroup(self) -> int:
-        return self.stated_spacegroup or standardise(self.structure).spacegroup
+        return self.stated_spacegroup or self.standard_spacegroup
 
     @cached_property
     def primitive_sites(self) -> int:
