@@ -39,9 +39,9 @@ def read_structure(path: str | Path) -> Structure:
 def structure_from_json(document: Mapping[str, Any]) -> Structure:
     """From pymatgen's JSON form. `Structure.from_dict` would import and call whatever the site properties name."""
     sites = document["sites"]
-    species = [{each["element"]: each.get("occu", 1) for each in site["species"]} for site in sites]
+    species = [{each["element"]: float(each.get("occu", 1)) for each in site["species"]} for site in sites]
     lattice = Lattice(document["lattice"]["matrix"], document["lattice"].get("pbc", (True, True, True)))
-    return Structure(lattice, species, [site["abc"] for site in sites])
+    return Structure(lattice, species, [[float(value) for value in site["abc"]] for site in sites])
 
 
 def _parse_poscar(text: str) -> Structure:

@@ -68,6 +68,21 @@ def test_a_bad_line_is_reported_and_stops_nothing(tmp_path):
     assert notes[:2] == ["", ""] and notes[3] == "line 4: it has no 'structure'."
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"Bi"', "null", "None is not an element"),
+        ('"Bi"', '"BI"', "'BI' is not"),
+        ('"occu": 1', '"occu": NaN', "occupancy"),
+    ],
+)
+def test_a_bad_species_is_reported(tmp_path, old, new, cause):
+    structures, matches = look_up(
+        candidates("Bi2Se3", "NaN"), dump(tmp_path, [LINES[3].replace(old, new, 1), LINES[4]])
+    )
+    assert list(structures) == ["c1"] and cause in matches.status[0]
+
+
 def test_a_dump_that_was_cut_short_answers_nothing(tmp_path):
     (tmp_path / "cut.jsonl.gz").write_bytes(gzip.compress("\n".join(LINES).encode())[:-30])
     structures, matches = look_up(candidates("SnTe"), describe_source([str(tmp_path / "cut.jsonl.gz")]))

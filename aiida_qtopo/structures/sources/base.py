@@ -2,17 +2,18 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
+from math import inf
 from typing import Any
 
 from emmet.core.mpid import AlphaID
 from pymatgen.core import Structure
 
 from aiida_qtopo.errors import Refusal
-from aiida_qtopo.rule.formulas import formula_key
+from aiida_qtopo.rule.formulas import COLUMN, formula_key
 from aiida_qtopo.structures.checks import plain_crystal
 from aiida_qtopo.structures.files import structure_from_json
 from aiida_qtopo.structures.sources.query import Query
@@ -41,6 +42,12 @@ class Entry:
     build: Callable[[], Structure]
     stated_spacegroup: int | None = None
     energy_above_hull_ev: float | None = None
+
+    def __post_init__(self) -> None:
+        if not self.amounts or not all(0 < amount < inf for amount in self.amounts.values()):
+            raise Refusal("it has no atoms, or an occupancy that is not a positive number")
+        if unknown := [symbol for symbol in self.amounts if symbol not in COLUMN]:
+            raise Refusal(f"{unknown[0]!r} is not an element")
 
     @cached_property
     def formula(self) -> str:
@@ -92,8 +99,6 @@ class Source(ABC):
         for where, record in records:
             try:
                 entry = read(record)
-                if min(entry.amounts.values(), default=0) <= 0:
-                    raise Refusal("it has no atoms, or an occupancy of zero")
             except KeyError as error:
                 self.unreadable[where] = f"it has no {error}"
             except (AttributeError, IndexError, TypeError, ValueError) as error:
@@ -104,10 +109,10 @@ class Source(ABC):
 
 def summary_entry(document: Mapping[str, Any], version: str) -> Entry:
     """An entry from a Materials Project summary document."""
-    amounts: Counter[str] = Counter()
+    amounts: dict[str, float] = defaultdict(float)
     for site in document["structure"]["sites"]:
         for species in site["species"]:
-            amounts[species["element"]] += species.get("occu", 1)
+            amounts[species["element"]] += float(species.get("occu", 1))
     if not isinstance(document["material_id"], str | int):
         raise KeyError("material_id")
     return Entry(
@@ -131,4 +136,4 @@ def spacegroup_or_none(value: Any) -> int | None:
 def energy_or_none(value: Any) -> float | None:
     """pandas writes a missing energy as NaN."""
     energy = float("nan" if value in (None, "") else value)
-    return energy if abs(energy) < float("inf") else None
+    return energy if abs(energy) < inf else None

@@ -31,6 +31,8 @@ class Dump(Source):
     def search(self, query: Query) -> Iterator[Entry]:
         opener = gzip.open if self.path.suffix.lower() == ".gz" else open
         try:
+            if not self.path.stat().st_size:
+                raise Refusal(f"{self.path} is empty.")
             version = _checksum(self.path)
             with opener(self.path, "rt", encoding="utf-8-sig", errors="replace") as file:
                 lines = ((f"line {number}", line) for number, line in enumerate(file, start=1) if line.strip())
