@@ -4,13 +4,14 @@ from typing import Any
 
 from aiida import orm
 
+from aiida_qtopo.rule.extended import ExtendedModel
 from aiida_qtopo.rule.rule import Rule
 
 _FILE = "model.json"
 
 
 class _ModelData(orm.Data):
-    def __init__(self, model: Rule, **kwargs: Any) -> None:
+    def __init__(self, model: Rule | ExtendedModel, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.base.repository.put_object_from_bytes(model.to_json().encode(), _FILE)
         self.base.attributes.set_many(
@@ -32,3 +33,10 @@ class RuleData(_ModelData):
         return Rule.from_json(self._json(), name=f"Node {self.pk}")
 
     to_model = to_rule
+
+
+class ExtendedModelData(_ModelData):
+    """The extended model: trees on formula features, with a calibrated probability."""
+
+    def to_model(self) -> ExtendedModel:
+        return ExtendedModel.from_json(self._json(), name=f"Node {self.pk}")

@@ -73,8 +73,9 @@ class Network(ABC):
             gradient = self.gradient(parameters, rows.take(batch, axis=0), labels.take(batch))
             mean += (1 - ADAM_DECAY) * (gradient - mean)
             square += (1 - ADAM_SQUARE_DECAY) * (gradient * gradient - square)
-            spread = np.sqrt(square / (1 - ADAM_SQUARE_DECAY**step))
-            parameters -= learning_rate / (1 - ADAM_DECAY**step) * mean / (spread + ADAM_EPSILON)
+            # ε stands under the root, as it does in pyvqnet.
+            spread = np.sqrt(square / (1 - ADAM_SQUARE_DECAY**step) + ADAM_EPSILON)
+            parameters -= learning_rate / (1 - ADAM_DECAY**step) * mean / spread
         return parameters
 
     def _margins(self, parameters: np.ndarray, batch: np.ndarray) -> tuple[np.ndarray, Backward]:
