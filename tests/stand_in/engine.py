@@ -1,0 +1,113 @@
+"""A test double for an engine: real CalcJobs through the real scheduler, with invented energies and no DFT."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from aiida import orm
+from aiida.common import CalcInfo, CodeInfo
+from aiida.engine import CalcJob
+
+from aiida_qtopo.engines.base import Engine
+from aiida_qtopo.topology.verdict import ANALYSIS_VERSION
+
+ELECTRONS = 4
+
+
+class StandInCalculation(CalcJob):
+    @classmethod
+    def define(cls, spec):
+        super().define(spec)
+        spec.input("structure", valid_type=orm.StructureData)
+        spec.input("step", valid_type=orm.Str)
+        spec.input("kpoints", valid_type=orm.KpointsData, required=False)
+        spec.input("density", valid_type=orm.RemoteData, required=False)
+        spec.outputs.dynamic = True
+        spec.exit_code(300, "ERROR_NOT_DONE", "The stand-in did not finish its {step} step", invalidates_cache=True)
+
+    def prepare_for_submission(self, folder):
+        job = {"formula": formula_of(self.inputs.structure), "step": self.inputs.step.value}
+        with folder.open("job.json", "w") as file:
+            json.dump(job | {"analysis_version": ANALYSIS_VERSION}, file)
+        code, info = CodeInfo(), CalcInfo()
+        code.code_uuid = self.inputs.code.uuid
+        info.codes_info, info.retrieve_list = [code], ["done.json"]
+        return info
+
+    def parse_retrieved_output(self, retrieved_temporary_folder=None):
+        """In place of a parser, which would need an AiiDA entry point."""
+        files, step = self.node.outputs.retrieved.base.repository, self.inputs.step.value
+        if "done.json" not in files.list_object_names():
+            return self.exit_codes.ERROR_NOT_DONE.format(step=step)
+        if step == "spin_polarised":
+            self.out("moment_bohr", orm.Float(json.loads(files.get_object_content("done.json"))["moment_bohr"]))
+        elif step == "relax":
+            self.out("structure", self.inputs.structure.clone())
+        elif step != "states":
+            self.out("bands", invented_bands(self.inputs.kpoints.get_kpoints() if step == "bands" else [[0.0] * 3]))
+        return None
+
+
+def formula_of(structure):
+    return structure.get_pymatgen_structure().reduced_formula
+
+
+def invented_bands(kpoints):
+    wave = np.sin(np.pi * np.array(kpoints)) ** 2 @ np.ones(3)
+    empty = np.column_stack([0.2 + wave, 0.2 + 1.1 * wave, 1.5 + 0.5 * wave, 1.5 + 0.7 * wave])
+    bands = orm.BandsData()
+    bands.set_kpoints(kpoints)
+    bands.set_bands(np.sort(np.hstack([-empty, empty])), units="eV")
+    return bands
+
+
+class StandInEngine(Engine):
+    calculation = "stand_in.dft"
+    protocol_file = Path(__file__).with_suffix(".yaml")
+
+    @classmethod
+    def assign_codes(cls, codes):
+        return {"spin_orbit": codes[0]}
+
+    def potentials(self, structure):
+        return dict.fromkeys(structure.get_symbols_set(), "invented")
+
+    def electrons(self, structure):
+        return ELECTRONS
+
+    def spin_polarised(self, structure):
+        return self._job("spin_polarised", structure)
+
+    def relax(self, structure):
+        return self._job("relax", structure)
+
+    def ground_state(self, structure):
+        return self._job("ground_state", structure)
+
+    def at_kpoints(self, step, structure, kpoints, density):
+        return self._job(step, structure, kpoints=kpoints, **({"density": density} if density else {}))
+
+    def first_job(self, builder):
+        return builder
+
+    def absolute_moment_bohr(self, spin_polarised):
+        return spin_polarised.outputs.moment_bohr.value
+
+    def relaxed_structure(self, relax):
+        return relax.outputs.structure
+
+    def fermi_ev(self, ground_state):
+        return 0.0
+
+    def bands(self, node):
+        return node.outputs.bands
+
+    def _job(self, step, structure, **inputs):
+        code = self.codes["spin_orbit"]
+        script = json.loads(Path(code.filepath_executable).with_name("script.json").read_text())
+        if script["materials"].get(formula_of(structure), script["default"])["raise_in"] == step:
+            raise RuntimeError(f"The stand-in was told to raise in {step}")
+        builder = StandInCalculation.get_builder()
+        options = self.options(step) | {"withmpi": False}
+        builder._update(code=code, structure=structure, step=orm.Str(step), metadata={"options": options}, **inputs)
+        return builder

@@ -1,0 +1,2 @@
+default: {}
+protocols: {fast: {}, balanced: {}, paper: {}}
