@@ -111,7 +111,10 @@ class VaspEngine(Engine):
     def electrons(self, structure: orm.StructureData) -> int:
         headers = self._headers(structure)
         neutral = sum(headers[site.kind_name].electrons for site in structure.sites)
-        return round(self.settings["parameters"]["ground_state"].get("NELECT") or neutral)
+        electrons = self.settings["parameters"]["ground_state"].get("NELECT") or neutral
+        if abs(electrons - round(electrons)) > 1e-6:
+            raise Refusal(f"{electrons:g} electrons fill no whole number of bands, so there is no invariant to find.")
+        return round(electrons)
 
     def spin_polarised(self, structure: orm.StructureData) -> ProcessBuilder:
         start = {

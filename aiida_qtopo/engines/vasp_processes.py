@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from aiida import orm
-from aiida.engine import ProcessHandlerReport, process_handler
+from aiida.engine import ExitCode, ProcessHandlerReport, process_handler
 from aiida_vasp.calcs.vasp import VaspCalculation
 from aiida_vasp.parsers.content_parsers.potcar import MultiPotcarIo
 from aiida_vasp.workchains.v2.relax import VaspRelaxWorkChain
 from aiida_vasp.workchains.v2.vasp import VaspWorkChain
 
 _SYMMETRY_ERROR = re.compile("IBZKPT|SGRCON|INVGRP|PRICEL|HNFORM|RHOSYG|POSMAP|Inconsistent Bravais lattice")
-_ERROR_LINE = re.compile("error|not found|no such file|segmentation|sigsegv|killed", re.IGNORECASE)
+_ERROR_LINE = re.compile(r"\berror\b|command not found|no such file|segmentation|killed", re.IGNORECASE)
 _LAST_LINES = 60  # VASP stops at its error, and MPI may add a page
 
 
@@ -48,8 +48,10 @@ class VaspStepWorkChain(VaspWorkChain):
     def check_wanted_outputs(self, node: orm.CalcJobNode) -> ProcessHandlerReport | None:
         """The parser is told not to check this, since it would then hide why an unfinished run failed."""
         wanted = node.inputs.settings["parser_settings"]["include_node"]
-        if node.is_finished_ok and any(name not in node.outputs for name in wanted):
-            return ProcessHandlerReport(do_break=True, exit_code=self.exit_codes.ERROR_MISSING_REQUIRED_OUTPUT)
+        if node.is_finished_ok and (missing := [name for name in wanted if name not in node.outputs]):
+            message = f"VASP finished, but aiida-vasp could not read its {missing[0]} from vasprun.xml"
+            status = self.exit_codes.ERROR_MISSING_REQUIRED_OUTPUT.status
+            return ProcessHandlerReport(do_break=True, exit_code=ExitCode(status, message))
         return None
 
 

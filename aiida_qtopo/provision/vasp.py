@@ -63,13 +63,12 @@ def _store_family(label: str, folder: Path, source: Path) -> None:
     name, copies = Counter(file.parent.name for file in files).most_common(1)[0]
     if copies > 1:
         raise Refusal(f"{source} holds several sets: {name}/POTCAR is there {copies} times. Give one of them.")
-    potcars = set()
     for file in files:
-        try:
-            potcars.add(PotcarData.get_or_create_from_file_many([file])[0][0].pk)
-        except (AttributeError, KeyError, ValueError):
-            raise Refusal(f"{file.parent.name}/POTCAR in {source} is not a whole, uncompressed POTCAR.") from None
+        content = file.read_bytes()
+        if b"END of PSCTR" not in content or content.count(b"End of Dataset") != 1:
+            raise Refusal(f"{file.parent.name}/POTCAR in {source} is not a whole, uncompressed POTCAR of one element.")
+    potcars, _ = PotcarData.get_or_create_from_file_many(files)
     family, _ = PotcarGroup.collection.get_or_create(label=label)
-    if {potcar.pk for potcar in family.nodes} - potcars:
+    if {potcar.sha512 for potcar in family.nodes} - {potcar.sha512 for potcar in potcars}:
         raise Refusal(f"The POTCAR family {label} exists, with other files. Rename {source} to make another family.")
-    family.add_nodes([orm.load_node(pk) for pk in potcars])
+    family.add_nodes(potcars)
