@@ -15,6 +15,7 @@ from aiida_qtopo.engines.settings import DEFAULT_PROTOCOL, DFT_STEPS, check_name
 from aiida_qtopo.errors import Refusal
 from aiida_qtopo.structures.magnetism import may_be_magnetic
 from aiida_qtopo.structures.standard import standardise
+from aiida_qtopo.topology.settings import Settings as AnalysisSettings
 from aiida_qtopo.topology.verdict import ANALYSIS_VERSION
 
 # Raise it when the same settings would give other DFT inputs or another decision, so that no old verdict is reused.
@@ -38,6 +39,7 @@ def protocol_inputs(
     name, codes = choose_engine([code] if isinstance(code, CodeLike) else code or [])
     settings = engine_class(name).protocol_settings(protocol or DEFAULT_PROTOCOL, overrides or {})
     check_names(settings["symmetry"], ("max_displacement", "max_strain"), "symmetry.")
+    AnalysisSettings.from_dict(settings["analysis"])
     if settings["magnetism"]["check"] not in ("auto", True, False):
         raise Refusal("The setting `magnetism.check` must be auto, true or false.")
     engine = engine_class(name)(codes, settings)
