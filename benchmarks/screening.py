@@ -7,6 +7,7 @@ import argparse
 import multiprocessing
 import os
 import random
+import re
 import sys
 import tempfile
 import time
@@ -103,13 +104,14 @@ def main() -> None:
     print(f"Ratio: {ours.cpu_s / theirs.cpu_s:.2f} in CPU time, {ours.wall_s / theirs.wall_s:.2f} in wall time\n")
 
     plain, mixed = (different_formulas(arguments.rows, mixed) for mixed in (False, True))
-    quarter, half = plain[: len(plain) // 4], plain[: len(plain) // 2]
+    tenth, quarter, half = (plain[: len(plain) // parts] for parts in (10, 4, 2))
     cases = [
         ("plain", quarter, "formula", quarter),
         ("plain", half, "formula", half),
         ("plain", plain, "formula", plain),
         ("mixed, with an id column", mixed, "id,formula", (f"s{n},{formula}" for n, formula in enumerate(mixed))),
-        ("subscripts", quarter, "formula", (formula.translate(SUBSCRIPTS) for formula in quarter)),
+        ("subscripts", plain, "formula", (formula.translate(SUBSCRIPTS) for formula in plain)),
+        ("LaTeX, read one by one", tenth, "formula", (re.sub(r"(\d)", r"$_\1$", formula) for formula in tenth)),
     ]
     with tempfile.TemporaryDirectory() as folder:
         rows = [
