@@ -3,7 +3,7 @@
 from aiida import orm
 from aiida.engine import calcfunction
 
-from aiida_qtopo.data.rule import RuleData
+from aiida_qtopo.data.rule import ExtendedModelData, RuleData
 from aiida_qtopo.data.table import TableData
 from aiida_qtopo.errors import Refusal
 from aiida_qtopo.rule import columns
@@ -18,7 +18,7 @@ def screen_formulas(
     rule: RuleData,
     table: TableData,
     settings: orm.Dict | None = None,
-    model: orm.Data | None = None,
+    model: ExtendedModelData | None = None,
     version: int = ALGORITHM_VERSION,
 ) -> TableData:
     """Score every row, keeping their order. With a `model` there is also `p_extended`.
