@@ -86,7 +86,7 @@ def setup(
     if analysis:
         lines = f"{codes.exports(codes.ONE_THREAD)}\n{analysis_prepend}"
         if not is_local:
-            codes.check_analysis_starts(target, analysis, lines)
+            codes.check_analysis(target, analysis, lines)
         codes.ensure_code(target, "qtopo-analysis", ANALYSIS_CALCULATION, analysis, lines, False)
     _complete_and_show(target)
 

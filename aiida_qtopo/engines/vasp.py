@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from aiida import orm
 from aiida.engine import ProcessBuilder
@@ -50,6 +50,7 @@ def _build(code: orm.AbstractCode) -> str:
 class VaspEngine(Engine):
     calculation = "vasp.vasp"
     protocol_file = Path(__file__).with_suffix(".yaml")
+    needed_files: ClassVar[Mapping[str, str]] = {"ground_state": "CHGCAR", "states": "WAVECAR"}
 
     @classmethod
     def protocol_settings(cls, protocol: str, overrides: Mapping[str, Any]) -> Settings:
@@ -183,6 +184,9 @@ class VaspEngine(Engine):
 
     def bands(self, node: orm.ProcessNode) -> orm.BandsData:
         return node.outputs.bands
+
+    def elapsed_seconds(self, job: orm.CalcJobNode) -> float | None:
+        return job.outputs.misc.get("run_stats", {}).get("elapsed_time") if "misc" in job.outputs else None
 
     def explain_failure(self, job: orm.CalcJobNode) -> str | None:
         from aiida_qtopo.engines.vasp_processes import explain_failure

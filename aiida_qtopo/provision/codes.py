@@ -16,6 +16,7 @@ from aiida_qtopo.engines.choice import stored_codes
 from aiida_qtopo.engines.espresso import EspressoEngine
 from aiida_qtopo.errors import Refusal
 from aiida_qtopo.provision.profile import connect
+from aiida_qtopo.topology.verdict import ANALYSIS_VERSION
 
 # Threaded libraries under MPI would fight over the cores.
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
@@ -88,14 +89,16 @@ def set_local_ranks(localhost: orm.Computer, ranks: int, chosen: bool) -> None:
         localhost.set_default_mpiprocs_per_machine(ranks)
 
 
-def check_analysis_starts(computer: orm.Computer, executable: str, lines: str) -> None:
-    """A missing library would otherwise show only after the DFT has been paid for."""
-    script = f"{computer.get_prepend_text()}\n{lines}\n{shlex.quote(executable)} --help"
+def check_analysis(computer: orm.Computer, executable: str, lines: str) -> None:
+    """A missing library or an old release would otherwise show only after the DFT has been paid for."""
+    script = f"{computer.get_prepend_text()}\n{lines}\n{shlex.quote(executable)} --version"
     with connect(computer) as transport:
-        status, _, errors = transport.exec_command_wait(script)
+        status, output, errors = transport.exec_command_wait(script)
     if status:
         cause = (errors.strip().splitlines() or [f"exit status {status}"])[-1]
         raise Refusal(f"{executable} does not start on {computer.label}: {cause}")
+    if output.split()[-1:] != [str(ANALYSIS_VERSION)]:  # a module may print before it
+        raise Refusal(f"{executable} on {computer.label} is of another release of aiida-qtopo. Install this one there.")
 
 
 def default_cores() -> int:

@@ -73,6 +73,8 @@ def configured_computer(label: str) -> orm.Computer:
 
 @contextmanager
 def connect(computer: orm.Computer) -> Iterator[Transport]:
+    # An asynchronous transport borrows the runner's loop, and the default runner would wait for the daemon's broker.
+    get_manager().get_runner(communicator=None)
     with ExitStack() as stack:
         try:
             transport = stack.enter_context(computer.get_transport())

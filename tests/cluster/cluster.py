@@ -63,6 +63,10 @@ class Cluster:
         """`qtopo verify --submit`, which starts the daemon. Returns the process's PK."""
         return self.installation.json("verify", *arguments, "--submit")["pk"]
 
+    def stop_daemon(self):
+        with self.installation.start("verdi", "daemon", "stop") as stopping:
+            stopping.communicate()
+
     def wait_for_processes(self, *pks):
         """Until each has ended, or some process has been paused."""
         self.installation.evaluate(

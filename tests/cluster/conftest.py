@@ -52,6 +52,6 @@ def cluster(reference_data, tmp_path_factory):
         "config.set_option('transport.task_retry_initial_interval', 1)\nconfig.store()\n"
         "orm.load_computer('cluster').set_minimum_job_poll_interval(1)\nanswer = None"
     )
-    yield Cluster(folder, installation)
-    with installation.start("verdi", "daemon", "stop") as stopping:
-        stopping.communicate()
+    cluster = Cluster(folder, installation)
+    yield cluster
+    cluster.stop_daemon()

@@ -41,32 +41,50 @@ def test_the_daemon_verifies_silicon_with_quantum_espresso(cluster):
     last = known[jobs[-1]["id"]]  # SLURM forgets a job five minutes after its end
     assert (last["JobState"], last["Account"], last["Partition"]) == ("COMPLETED", "project7", "debug")
     assert "#SBATCH --partition=long" in Path(jobs[0]["folder"], "_aiidasubmit.sh").read_text()
-    assert not list((cluster.folder / "remote" / "scratch").rglob("wfc*"))
+    assert not [path for job in jobs for path in Path(job["folder"]).rglob("wfc*")]
 
 
-def test_the_daemon_verifies_bismuth_with_the_vasp_test_double(cluster, reference_data, tmp_path):
-    """aiida-vasp opens connections of its own, and the density is copied on the cluster."""
-    folder, scenario = reference_data / "vasp" / "Bi", tmp_path / "scenario.json"
-    scenario.write_text(json.dumps({"reference": str(folder)}))
+@pytest.fixture(scope="module")
+def bismuth_with_vasp(cluster, reference_data, tmp_path_factory):
+    """The arguments of `qtopo verify`, with the test double set up on the cluster."""
+    reference, folder = reference_data / "vasp" / "Bi", tmp_path_factory.mktemp("vasp")
+    (folder / "scenario.json").write_text(json.dumps({"reference": str(reference)}))
     cluster.installation.run(
-        *("qtopo", "setup", "--computer", "cluster", "--vasp-ncl", double.write_program(tmp_path / "vasp_ncl", "ncl")),
-        *("--potcars", double.write_potcars(tmp_path / "potpaw_double")),
-        *("--prepend", f"export VASP_DOUBLE_SCENARIO={shlex.quote(str(scenario))}"),
+        *("qtopo", "setup", "--computer", "cluster", "--vasp-ncl", double.write_program(folder / "vasp_ncl", "ncl")),
+        *("--potcars", double.write_potcars(folder / "potpaw_double")),
+        *("--prepend", f"export VASP_DOUBLE_SCENARIO={shlex.quote(str(folder / 'scenario.json'))}"),
     )
-    pk = cluster.submit(
-        *(folder / "POSCAR", "--code", "vasp_ncl@cluster", "--no-relax"),
+    return (
+        *(reference / "POSCAR", "--code", "vasp_ncl@cluster", "--no-relax", "--recompute"),
         *("--set", "potential_mapping.Bi=Bi", "--set", "analysis.max_rounds=1"),
     )
-    verdict, jobs = finish(cluster, pk)
+
+
+def test_the_daemon_verifies_bismuth_with_the_vasp_test_double(cluster, bismuth_with_vasp):
+    """aiida-vasp opens connections of its own, and the density is copied on the cluster."""
+    verdict, jobs = finish(cluster, cluster.submit(*bismuth_with_vasp))
     assert (verdict["verdict"], verdict["indicators"]["z4"]) == ("crystalline_ti", 2), verdict["reason"]
     assert [job["code"] for job in jobs] == ["vasp_ncl@cluster"] * 3 + ["qtopo-analysis@cluster"]
     assert not Path(jobs[2]["folder"]).exists()
+    assert "tests succeeded" in cluster.installation.run("verdi", "computer", "test", "cluster").stdout
 
 
-def test_setup_refuses_an_analysis_program_that_does_not_start(cluster, tmp_path):
+def test_the_cluster_can_be_used_without_the_daemon(cluster, bismuth_with_vasp):
+    cluster.stop_daemon()
+    before = set((cluster.folder / "remote" / "scratch").rglob("result.json"))
+    (verdict,) = cluster.installation.json("verify", *bismuth_with_vasp)
+    assert verdict["verdict"] == "crystalline_ti", verdict["reason"]
+    assert set((cluster.folder / "remote" / "scratch").rglob("result.json")) == before  # its folders were deleted
+
+
+def test_setup_refuses_an_analysis_program_that_is_broken_or_old(cluster, tmp_path):
     """This is also the proof that the environment which the other tests analyse in has no AiiDA."""
     program = tmp_path / "qtopo-analysis"
     program.write_text(f"#!{cluster.folder}/remote/qtopo/bin/python\nimport aiida\n")
     program.chmod(0o755)
     refused = cluster.installation.run("qtopo", "setup", "--computer", "cluster", "--analysis", program, status=1)
     assert "does not start on cluster: ModuleNotFoundError: No module named 'aiida'" in refused.stderr
+
+    program.write_text("#!/bin/sh\necho 0\n")
+    refused = cluster.installation.run("qtopo", "setup", "--computer", "cluster", "--analysis", program, status=1)
+    assert "is of another release" in refused.stderr

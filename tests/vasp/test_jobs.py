@@ -112,6 +112,8 @@ def test_the_parser_reads_real_spin_orbit_output(engine_with, snte, scenario, re
     node = run_in_foreground(engine.ground_state(snte))
     assert node.is_finished_ok
     assert engine.fermi_ev(node) == 4.41564244
+    outcar = (reference_data / "vasp" / "SnTe_scf" / "OUTCAR").read_text()
+    assert engine.elapsed_seconds(*jobs_of(node)) == float(outcar.split("Elapsed time (sec):")[1].split()[0])
     energies_ev = engine.bands(node).get_bands()
     assert energies_ev.shape == (len(engine.bands(node).get_kpoints()), 700)
     assert energies_ev[:, 583].mean() < engine.fermi_ev(node) < energies_ev[:, 584].mean()
