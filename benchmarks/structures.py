@@ -48,7 +48,7 @@ def measure_look_up(dump: Path) -> None:
     (_, matches), ours = timed(look_up, discovery, describe_source([str(dump)]))
     _, theirs = timed(index_with_pymatgen, dump)
     print(f"Found {(matches.status == OK).sum()} of {len(matches)} in {ours:.1f} CPU s")
-    print(f"Indexing the dump with pymatgen: {theirs:.1f} CPU s ({theirs / ours:.1f} times ours)")
+    print(f"Only loading the dump with pymatgen: {theirs:.1f} CPU s ({theirs / ours:.1f} times ours)")
 
 
 def is_faithful(given: Structure, standard: StandardCell) -> bool:

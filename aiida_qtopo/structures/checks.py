@@ -31,9 +31,10 @@ def plain_crystal(structure: Structure) -> Structure:
         if not site.is_ordered:
             shares = ", ".join(f"{species.symbol} {share:g}" for species, share in site.species.items())
             raise Refusal(f"Site {index} has partial occupancy ({shares}). DFT needs an ordered structure.")
-        if isinstance(site.specie, DummySpecies):
-            raise Refusal(f"Site {index} holds `{site.specie.symbol}`, which is not an element.")
-        numbers.append(site.specie.Z)
+        species = site.specie
+        if isinstance(species, DummySpecies):
+            raise Refusal(f"Site {index} holds `{species.symbol}`, which is not an element.")
+        numbers.append(species.Z)
 
     crystal = Structure(lattice.matrix, numbers, positions, to_unit_cell=True)
     first, second, _, distances = crystal.get_neighbor_list(MIN_DISTANCE_ANGSTROM)

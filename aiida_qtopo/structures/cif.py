@@ -24,16 +24,17 @@ _LIST_OPERATIONS = "Save it with its symmetry operations listed, or in P1."
 
 
 class _Parser(CifParser):
+    origin = ""  # `:1` or `:2`, to complete a symbol that leaves it open
+
     def get_symops(self, data: CifBlock) -> list[SymmOp]:
         """For a symbol that it does not know, such as `F d -3 m :2`, pymatgen takes another setting, or P1."""
         lattice = self.get_lattice(data)
         if lattice is None:
             raise Refusal("It lacks a _cell_length or a _cell_angle.")
-        listed = next((value for tag, value in data.data.items() if tag.rstrip("_") in _OPERATIONS_TAGS), None)
-        if listed:
+        if listed := _listed_operations(data.data):
             operations = [SymmOp.from_xyz_str(text) for text in np.atleast_1d(listed)]
         else:
-            operations = _named_operations(data.data, lattice)
+            operations = _named_operations(_group_name(data.data) + self.origin, lattice)
         if not _fits(operations, lattice):
             raise Refusal("Its space group does not fit its cell. Save a strained cell in P1.")
         return operations
@@ -50,6 +51,32 @@ def parse_cif(text: str) -> Structure:
     for name in block.get("_atom_site_type_symbol") or block.get("_atom_site_label", ()):
         if _GROUP_OF_ATOMS.match(name):
             raise Refusal(f"The site `{name}` is a group of atoms. DFT needs the position of each atom.")
+    name = _group_name(block)
+    choices = {choice[:1] for choice, _ in _settings().get(_squeezed(name), ())}
+    if _listed_operations(block) or not {"1", "2"} <= choices:
+        return _structure(parser, block, origin="")
+
+    readings, faults = [], []
+    for origin in (":1", ":2"):
+        try:
+            readings.append(_structure(parser, block, origin))
+        except Refusal as fault:
+            faults.append(fault)
+    if not readings:
+        raise faults[0]
+    # The wrong origin takes atoms off their special positions, which multiplies them or changes the composition.
+    if len(readings) == 2 and (
+        len(readings[0]) == len(readings[1]) or len({each.reduced_formula for each in readings}) > 1
+    ):
+        raise Refusal(
+            f"The space group `{name}` has two origins, and the file does not show which. "
+            "Add `:1` or `:2` to its symbol, or list its symmetry operations."
+        )
+    return min(readings, key=len)
+
+
+def _structure(parser: _Parser, block: Mapping[str, Any], origin: str) -> Structure:
+    parser.origin, parser.warnings = origin, []
     try:
         (structure,) = parser.parse_structures(primitive=False, on_error="ignore")
     except ValueError as error:
@@ -57,24 +84,25 @@ def parse_cif(text: str) -> Structure:
         causes = [text.splitlines()[-1] for text in parser.warnings if text.startswith("No structure parsed")]
         index = list(parser.as_dict().values()).index(block)
         raise Refusal(causes[index] if index < len(causes) else str(error)) from error
-
     structure = plain_crystal(structure)
     _check_formula(block, structure.composition)
     return structure
 
 
-def _named_operations(block: Mapping[str, Any], lattice: Lattice) -> list[SymmOp]:
-    """The operations of the group that the file names, in the first of its settings that fits the cell."""
+def _listed_operations(block: Mapping[str, Any]) -> str | list[str] | None:
+    return next((value for tag, value in block.items() if tag.rstrip("_") in _OPERATIONS_TAGS), None)
+
+
+def _group_name(block: Mapping[str, Any]) -> str:
     given = [value for tag in _GROUP_TAGS for key, value in block.items() if tag in key.lower().replace("h_m", "h-m")]
-    name = next((value for value in given if value not in ("?", ".", "")), "P 1")
+    return next((value for value in given if value not in ("?", ".", "")), "P 1")
+
+
+def _named_operations(name: str, lattice: Lattice) -> list[SymmOp]:
+    """The group's operations, in the first of its settings that fits the cell."""
     settings = _settings().get(_squeezed(name))
     if not settings:
         raise Refusal(f"The space group `{name}` is not known by that name. {_LIST_OPERATIONS}")
-    if {"1", "2"} <= {choice[:1] for choice, _ in settings}:
-        raise Refusal(
-            f"The space group `{name}` has two origins, and the file does not say which. "
-            "Add `:1` or `:2` to its symbol, or list its symmetry operations."
-        )
     for _, hall_number in settings:
         table: Any = spglib.get_symmetry_from_database(hall_number)
         operations = list(map(SymmOp.from_rotation_and_translation, table["rotations"], table["translations"]))

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any
@@ -155,28 +155,31 @@ def _ranked(candidate: _Wanted, source: Source, any_spacegroup: bool) -> list[En
         raise Refusal(candidate.status)
     if not candidate.found:
         raise Refusal(f"No structure of {candidate.material_id or candidate.formula} in {source.name}.")
-    usable, faults = [], []
-    for entry in sorted(candidate.found.values(), key=_id_order):
-        if candidate.formula not in (None, entry.formula):
-            raise Refusal(f"{entry.material_id} is {entry.formula} in {source.name}, not {candidate.formula}.")
-        try:
-            _ = entry.structure, entry.spacegroup
-            usable.append(entry)
-        except Refusal as refusal:
-            faults.append(f"{entry.material_id} cannot be used. {refusal}")
+    found = sorted(candidate.found.values(), key=_id_order)
+    if candidate.formula not in (None, found[0].formula):
+        raise Refusal(f"{found[0].material_id} is {found[0].formula} in {source.name}, not {candidate.formula}.")
+    faults: dict[str, str] = {}
 
-    matches = [entry for entry in usable if candidate.spacegroup in (None, entry.spacegroup)]
-    matches = matches or [entry for entry in usable if candidate.spacegroup == entry.standard_spacegroup]
-    if not matches and any_spacegroup:
-        matches = usable
-    if not matches and usable:
-        faults.insert(
-            0,
-            f"No structure of {usable[0].formula} in space group {candidate.spacegroup} in {source.name}, which has "
-            f"{_named(usable)}. --any-spacegroup takes the best of those.",
-        )
+    def usable(accept: Callable[[Entry], bool]) -> list[Entry]:
+        entries = []
+        for entry in found:
+            try:
+                if accept(entry) and entry.structure:
+                    entries.append(entry)
+            except Refusal as refusal:
+                faults[entry.material_id] = f"{entry.material_id} cannot be used. {refusal}"
+        return entries
+
+    matches = usable(lambda entry: candidate.spacegroup in (None, entry.spacegroup))
+    matches = matches or usable(lambda entry: candidate.spacegroup == entry.standard_spacegroup)
     if not matches:
-        raise Refusal(" ".join(faults[:3]))
+        matches = [entry for entry in found if entry.material_id not in faults]
+        if not matches:
+            raise Refusal(" ".join(list(faults.values())[:3]))
+        if not any_spacegroup:
+            missing = f"No structure of {found[0].formula} in space group {candidate.spacegroup} in {source.name}"
+            others = f"{missing}, which has {_named(matches)}. --any-spacegroup takes the best of those."
+            raise Refusal(" ".join([others, *faults.values()][:3]))
     if len(matches) > 1:
         matches.sort(key=lambda entry: (_hull_energy(entry), entry.primitive_sites))
     return matches

@@ -2,6 +2,7 @@ import json
 
 import ase.io
 import pytest
+from pymatgen.core import Lattice, Structure
 from pymatgen.io.cif import CifWriter
 
 from aiida_qtopo.errors import Refusal
@@ -51,6 +52,11 @@ def test_every_format_and_cell_gives_one_structure(tmp_path):
         assert_same_cell(read(tmp_path, name, text), standardise(bi2se3()).structure, tolerance=1e-5)
 
 
+def mgcu2():
+    return Structure.from_spacegroup("Fd-3m", Lattice.cubic(7.03), ["Mg", "Cu"], [[0, 0, 0], [0.625] * 3])
+
+
+LAVES, LAVES_SITES = (7.03, 7.03, 7.03, 90, 90, 90), "Mg .125 .125 .125 1\nCu .5 .5 .5 1"  # Mg2Cu with the other origin
 SILICON = (5.431, 5.431, 5.431, 90, 90, 90)
 NA3BI = typed_cif(
     "P 63/m m c", (5.448, 5.448, 9.655, 90, 90, 120), "Na1 0 0 .25 1\nNa2 .333 .667 .583 1\nBi .333 .667 .25 1"
@@ -67,6 +73,9 @@ NA3BI = typed_cif(
         ("a.cif", typed_cif("F d -3 m :1", SILICON, "Si 0 0 0 1"), silicon),
         ("a.cif", typed_cif("F d -3 m :2", SILICON, "Si .125 .125 .125 1"), silicon),
         ("a.cif", typed_cif("F d -3 m :2", SILICON, "Si .125 .125 .125 1") + "_space_group_IT_number 227", silicon),
+        ("a.cif", typed_cif("Fd-3m", SILICON, "Si 0 0 0 1"), silicon),
+        ("a.cif", typed_cif("Fd-3m", SILICON, "Si .125 .125 .125 1"), silicon),
+        ("a.cif", typed_cif("Fd-3m", LAVES, LAVES_SITES, formula="Cu2 Mg"), mgcu2),
         ("a.cif", typed_cif("Fm3m"), rocksalt),
         ("a.cif", typed_cif("R -3 m", (4.46891484,) * 3 + (60,) * 3), rocksalt),
         ("a.cif", NA3BI, na3bi),
@@ -83,7 +92,7 @@ def test_files_as_people_save_and_type_them(tmp_path, name, text, make):
         ("a.cif", typed_cif(formula="H Sn Te"), "formula is H Sn Te, but its atoms make SnTe"),
         ("a.cif", typed_cif(sites="Na 0 0 0 1\nOH1 .5 .5 .5 1"), "`OH1` is a group of atoms"),
         ("a.cif", typed_cif("F m 3 q"), "`F m 3 q` is not known"),
-        ("a.cif", typed_cif("F d -3 m", SILICON, "Si .125 .125 .125 1"), "two origins"),
+        ("a.cif", typed_cif("F d -3 m", LAVES, LAVES_SITES), "two origins"),
         ("a.cif", typed_cif(cell=(6.4, 6.4, 6.1, 90, 90, 90)), "does not fit its cell"),
         ("a.cif", typed_cif() + typed_cif().replace("data_typed", "data_other"), "holds 2 structures"),
         ("a.cif", typed_cif().replace("_cell_length_a 6.32", ""), "_cell_length"),

@@ -123,3 +123,12 @@ def test_the_default_source(tmp_path, monkeypatch):
     assert len(look_up(candidates({"material_id": "mp-541837"}), {})[0]["c0"]) == 15
     monkeypatch.setenv("MP_API_KEY", "a" * 32)
     assert describe_source() == {"kind": "mp"}
+
+
+def test_the_manuals_example(monkeypatch, pytestconfig):
+    monkeypatch.chdir(pytestconfig.rootpath)
+    page = (pytestconfig.rootpath / "docs/howto/structures.md").read_text(encoding="utf-8")
+    names = {}
+    exec(page.split("```python")[1].split("```")[0], names)
+    assert set(names["matches"].status) == {"ok"}
+    assert "HgTe" in {structure.reduced_formula for structure in names["structures"].values()}

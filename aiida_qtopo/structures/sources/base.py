@@ -17,7 +17,7 @@ from aiida_qtopo.rule.formulas import COLUMN, formula_key
 from aiida_qtopo.structures.checks import plain_crystal
 from aiida_qtopo.structures.files import structure_from_json
 from aiida_qtopo.structures.sources.query import Query
-from aiida_qtopo.structures.standard import primitive_size, standardise
+from aiida_qtopo.structures.standard import primitive_size, standard_spacegroup
 
 _MP_ID = re.compile(r"(mp|mvc)-([0-9]{1,10}|[a-z]{1,8})", re.IGNORECASE | re.ASCII)
 
@@ -66,7 +66,7 @@ class Entry:
     @cached_property
     def standard_spacegroup(self) -> int:
         """The group that calculations would use. A source that states one may have used a looser tolerance."""
-        return standardise(self.structure).spacegroup
+        return standard_spacegroup(self.structure)
 
     @property
     def spacegroup(self) -> int:
