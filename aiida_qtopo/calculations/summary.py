@@ -1,28 +1,45 @@
 """A campaign's outcome as one table."""
 
 import pandas as pd
+from aiida import orm
 from aiida.engine import calcfunction
 
 from aiida_qtopo.data.table import TableData
 from aiida_qtopo.data.verdict import VerdictData
+from aiida_qtopo.structures.lookup import OK
 
-_VERDICT_FIELDS = ("verdict", "topological", "reason", "failure", "direct_gap_ev", "indirect_gap_ev")
+_COLUMNS = (
+    *("key", "formula", "g_q", "p_extended", "source", "material_id", "spacegroup", "outcome", "verdict"),
+    *("topological", "reason", "failure", "direct_gap_ev", "indirect_gap_ev", "core_hours", "verdict_uuid"),
+)
+_NOT_RUN = {"outcome": "not_run", "reason": "The campaign ended before its turn."}
 
 
 @calcfunction
-def summarise_campaign(candidates: TableData, matches: TableData, **verdicts: VerdictData) -> TableData:
-    """A row for every candidate. `outcome` is `verified`, `failed`, or why it had no structure."""
-    found = {row["key"]: row for row in matches.to_frame().to_dict("records")}
+def summarise_campaign(
+    candidates: TableData, matches: TableData, accounts: orm.Dict, **verdicts: VerdictData
+) -> TableData:
+    """A row for every candidate. `outcome` is `verified`, `failed`, `not_run` or `no_structure`.
+
+    `accounts` has, by key, the `core_hours` of each verification that the campaign started, and the `failure` and
+    `reason` of one that left no verdict.
+    """
+    found, started = {row["key"]: row for row in matches.to_frame().to_dict("records")}, accounts.get_dict()
     rows = []
     for candidate in candidates.to_frame().to_dict("records"):
-        match, verdict = found[candidate["key"]], verdicts.get(candidate["key"])
-        fields = verdict.to_dict() if verdict else {}
-        verified = "verified" if verdict and not fields["failure"] else "failed"
+        match, verdict, account = (table.get(candidate["key"], {}) for table in (found, verdicts, started))
+        if match["status"] != OK:
+            outcome = {"outcome": "no_structure", "reason": match["status"]}
+        elif isinstance(verdict, VerdictData):
+            fields = verdict.to_dict()
+            outcome = fields | {"outcome": "failed" if fields["failure"] else "verified", "verdict_uuid": verdict.uuid}
+        else:
+            outcome = {"outcome": "failed"} if account else _NOT_RUN
         rows.append(
-            {name: candidate.get(name) for name in ("key", "formula", "g_q", "p_extended")}
+            {"core_hours": 0.0}
+            | outcome
+            | account
+            | {name: candidate.get(name) for name in ("key", "formula", "g_q", "p_extended")}
             | {name: match[name] for name in ("source", "material_id", "spacegroup")}
-            | {"outcome": verified if match["status"] == "ok" else match["status"]}
-            | {name: fields.get(name) for name in _VERDICT_FIELDS}
-            | {"verdict_uuid": verdict.uuid if verdict else None}
         )
-    return TableData(pd.DataFrame(rows))
+    return TableData(pd.DataFrame(rows, columns=_COLUMNS))

@@ -1,7 +1,6 @@
 """What `qtopo verify` and `qtopo run` share: their DFT options, and how they start a WorkChain."""
 
-import logging
-import time
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,6 +41,14 @@ class Overrides(click.ParamType):
         return value
 
 
+class _Hours(click.types.FloatParamType):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        hours = super().convert(value, param, ctx)
+        if not 0 < hours < math.inf:
+            self.fail(f"{value} is not a number above zero.", param, ctx)
+        return hours
+
+
 _OPTIONS = (
     click.option(
         "--code",
@@ -68,7 +75,10 @@ _OPTIONS = (
     click.option(
         "--max-running", type=click.IntRange(1), help="Materials at a time.  [default: 20, or what this computer holds]"
     ),
-    click.option("--recompute", is_flag=True, help="Do not reuse finished verifications."),
+    click.option(
+        "--max-core-hours", type=_Hours(), help="Start no material that is expected to take this run past the limit."
+    ),
+    click.option("--recompute", is_flag=True, help="Do not reuse finished verifications or jobs."),
     click.option(
         "--dry-run", is_flag=True, help="Write the input files under ./dry_run and list the jobs. Run nothing."
     ),
@@ -95,6 +105,7 @@ class Launch:
     assignments: tuple[str, ...]
     keep_wave_functions: bool
     max_running: int | None
+    max_core_hours: float | None
     recompute: bool
     dry_run: bool
     submit: bool
@@ -112,35 +123,38 @@ class Launch:
         flags = {"relax": False} if self.no_relax else {}
         flags |= {"keep_wave_functions": True} if self.keep_wave_functions else {}
         overrides = merge(self.overrides or {}, *map(_assigned, self.assignments), flags)
-        cap = {"max_running": self.max_running} if self.max_running else {}
-        return protocol_inputs(self.code, self.protocol, overrides) | cap | {"reuse": not self.recompute}
+        limits = {name: value for name in ("max_running", "max_core_hours") if (value := getattr(self, name))}
+        return protocol_inputs(self.code, self.protocol, overrides) | limits | {"reuse": not self.recompute}
 
     def start(self, builder: "ProcessBuilder") -> "orm.ProcessNode | None":
         """The finished node; or None, if it went to the daemon."""
-        from aiida_qtopo.workflows.foreground import run_in_foreground
+        from aiida_qtopo.cli.watching import watching
+        from aiida_qtopo.workflows.foreground import collect_abandoned, run_in_foreground
+        from aiida_qtopo.workflows.progress import abandoned_runs
 
-        if self.submit:
-            self._submit(builder)
-            return None
-        show_progress()
-        node = run_in_foreground(builder)
-        if node.is_killed:
-            click.echo(
-                "Interrupted, and the jobs are stopped. The same command goes on from what has finished.", err=True
-            )
-            raise SystemExit(INTERRUPTED_STATUS)
-        return node
+        with watching() as watcher:
+            if all(collect_abandoned(run, watcher) for run in abandoned_runs()):
+                if self.submit:
+                    self._submit(builder)
+                    return None
+                if not (node := run_in_foreground(builder, watcher)).is_killed:
+                    return node
+        click.echo("Interrupted, and the jobs are stopped. The same command goes on from what has finished.", err=True)
+        raise SystemExit(INTERRUPTED_STATUS)
 
     def _submit(self, builder: "ProcessBuilder") -> None:
         from aiida.common.exceptions import AiidaException
         from aiida.engine import submit
         from aiida.manage import get_manager
 
+        from aiida_qtopo.workflows.capacity import check_room_for_a_campaign
+
         try:
             daemon = get_manager().get_daemon_client()
             if not daemon.is_daemon_running:
                 click.echo("Starting the daemon; `verdi daemon stop` ends it.", err=True)
                 daemon.start_daemon(timeout=60)
+            check_room_for_a_campaign()
             node = submit(builder)
         except AiidaException as error:
             raise Refusal(f"The daemon could not take the work: {error}") from error
@@ -158,24 +172,3 @@ def _assigned(assignment: str) -> dict[str, Any]:
     for key in reversed(name.strip().split(".")):
         value = {key: value}
     return value
-
-
-class _Progress(logging.Handler):
-    """Our WorkChains' reports, with the time since the start. The rest stays in `verdi process report`."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.start = time.time()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        origin, _, message = record.getMessage().partition("]: ")
-        if any(f"|{name}WorkChain|" in origin for name in ("Topology", "Verify", "VerifyMany", "ScreenAndVerify")):
-            minutes, seconds = divmod(round(record.created - self.start), 60)
-            click.echo(f"{minutes:4d}:{seconds:02d}  {message}", err=True)
-
-
-def show_progress() -> None:
-    from aiida.orm.utils.log import DBLogHandler
-
-    logger = logging.getLogger("aiida")
-    logger.handlers = [handler for handler in logger.handlers if isinstance(handler, DBLogHandler)] + [_Progress()]

@@ -56,6 +56,7 @@ def _beside(campaign: Path, value: Any) -> Any:
 @click.option("--column", metavar="NAME", help="FILE's column of formulas.")
 @click.option("--rule", metavar="FILE|PK|shipped", help="Use this rule, and train none.")
 @click.option("--data", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="Train on your own labels.")
+@click.option("--with-verdicts", is_flag=True, help="Also train on this profile's conclusive verdicts.")
 @click.option("--seed", type=click.IntRange(0), default=0, help="Of the training.")
 @click.option("--min-score", type=float, help="The least g^Q of a candidate.  [default: 20, when ranked by it]")
 @click.option("--top", type=click.IntRange(1), help="Take at most this many candidates.")
@@ -63,6 +64,7 @@ def _beside(campaign: Path, value: Any) -> Any:
 @click.option(
     "--min-probability", type=click.FloatRange(0, 1), help="The least p_extended.  [default: 0.5, when ranked by it]"
 )
+@click.option("--ignore-cost", is_flag=True, help="Verify in the order of the scores, not of score over cost.")
 @source_options
 @query_options
 @launch_options
@@ -72,7 +74,9 @@ def run(
     column: str | None,
     rule: str | None,
     data: Path | None,
+    with_verdicts: bool,
     seed: int,
+    ignore_cost: bool,
     source: dict[str, Any],
     query: dict[str, Any] | None,
     **options: Any,
@@ -80,7 +84,7 @@ def run(
     """Train the rule, screen formulas, fetch the best candidates' structures and verify them.
 
     Without formulas, a file or a query, the paper's 1,433 discovery materials are screened. Run again, a campaign
-    reuses its finished verifications.
+    reuses its finished verifications and jobs.
 
     \b
     Examples:
@@ -96,13 +100,14 @@ def run(
 
     if formulas and query is not None:
         raise click.UsageError("Start from formulas or from a query, not from both.")
-    if rule and data:
-        raise click.UsageError("--data trains a rule, and --rule names a trained one. Give one of them.")
+    if rule and (data or with_verdicts):
+        training = "--data" if data else "--with-verdicts"
+        raise click.UsageError(f"{training} trains a rule, and --rule names a trained one. Give one of them.")
     launch = Launch.take(options)
     open_profile()
     inputs = launch.inputs() | {"source": orm.Dict(source), "selection": orm.Dict(options)}
     inputs["formulas"] = _formulas(formulas, column, source, query)
-    inputs["rule"] = _rule(rule, data, seed)
+    inputs["rule"] = _rule(rule, data, with_verdicts, seed)
     if options["rank_by"] == "p_extended" or options["min_probability"] is not None:
         from aiida_qtopo.data.rule import ExtendedModelData
         from aiida_qtopo.rule.extended import shipped_extended
@@ -114,7 +119,7 @@ def run(
         show_unverified(tables["candidates"], tables["matches"])
         return show_dry_run(load_engine(inputs["codes"], inputs["settings"].get_dict()), structures, launch.as_json)
     builder = ScreenAndVerifyWorkChain.get_builder()
-    builder._update(inputs, metadata={"label": label})
+    builder._update(inputs, weigh_cost=not ignore_cost, metadata={"label": label})
     if node := launch.start(builder):
         show_campaign(node, launch.as_json)
 
@@ -137,17 +142,19 @@ def _formulas(
     return prepare_data(TableData(read_lists()), orm.Dict({"source": "lists"}))["discovery"]
 
 
-def _rule(name: str | None, data: Path | None, seed: int) -> Any:
+def _rule(name: str | None, data: Path | None, with_verdicts: bool, seed: int) -> Any:
     from aiida import orm
     from aiida.common.exceptions import NotExistent
 
+    from aiida_qtopo.calculations.feedback import rows_from_verdicts
     from aiida_qtopo.calculations.training import train
     from aiida_qtopo.data.rule import RuleData
     from aiida_qtopo.rule.rule import Rule, shipped_rule
 
     if name is None:
+        extra = rows_from_verdicts() if with_verdicts else None
         click.echo("Training the rule.", err=True)
-        return train(seed=seed, data_file=data).model
+        return train(seed=seed, data_file=data, extra=extra).model
     if name == "shipped":
         return RuleData(shipped_rule())
     if Path(name).is_file():

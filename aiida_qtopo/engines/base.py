@@ -19,6 +19,8 @@ class Engine(ABC):
     calculation: ClassVar[str]
     #: YAML with `default` and `protocols`, laid over the settings that all engines share.
     protocol_file: ClassVar[Path]
+    #: By step, a glob of what later jobs read in its folder. A step without these files is not taken over.
+    needed_files: ClassVar[Mapping[str, str]] = {"ground_state": "*", "states": "*"}
 
     def __init__(self, codes: Mapping[str, orm.AbstractCode], settings: Settings) -> None:
         self.codes = codes
@@ -85,6 +87,10 @@ class Engine(ABC):
 
     def explain_failure(self, job: orm.CalcJobNode) -> str | None:
         """The cause of a failed job, where its files say more than its exit message."""
+        return None
+
+    def elapsed_seconds(self, job: orm.CalcJobNode) -> float | None:
+        """How long any job of a verification ran by its program's own clock, if that has reported."""
         return None
 
     def options(self, step: str, code: orm.AbstractCode | None = None) -> Settings:

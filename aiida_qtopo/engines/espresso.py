@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from aiida import orm
 from aiida.engine import ProcessBuilder
@@ -31,6 +31,7 @@ _DISCARD_WAVE_FUNCTIONS = 'grep -q "Maximum CPU time exceeded" aiida.out || rm -
 class EspressoEngine(Engine):
     calculation = "quantumespresso.pw"
     protocol_file = Path(__file__).with_suffix(".yaml")
+    needed_files: ClassVar = {"ground_state": "out/aiida.save/charge-density.*", "states": "out/aiida.save/wfc*"}
 
     @classmethod
     def protocol_settings(cls, protocol: str, overrides: Mapping[str, Any]) -> Settings:
@@ -129,6 +130,9 @@ class EspressoEngine(Engine):
                 "pw.x stopped: " + " ".join(files.get_object_content("CRASH", mode="r").replace("%", "").split())[:300]
             )
         return None
+
+    def elapsed_seconds(self, job: orm.CalcJobNode) -> float | None:
+        return job.outputs.output_parameters.get("wall_time_seconds") if "output_parameters" in job.outputs else None
 
     def _family(self) -> Any:
         label = self.settings["pseudo_family"]

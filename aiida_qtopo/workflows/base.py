@@ -4,10 +4,16 @@ from functools import cached_property
 from typing import Any
 
 from aiida import orm
-from aiida.engine import ProcessBuilder, WorkChain
+from aiida.engine import ProcessBuilder, ProcessState, WorkChain
 
 from aiida_qtopo.engines.base import Engine
 from aiida_qtopo.engines.choice import load_engine
+from aiida_qtopo.workflows.progress import called_as
+from aiida_qtopo.workflows.steps import step_fingerprint, take_over
+from aiida_qtopo.workflows.stopping import write_off
+from aiida_qtopo.workflows.usage import TAKEN_OVER_EXTRA
+
+_LAST_LAUNCHED_EXTRA = "qtopo_last_launched"
 
 
 class EngineWorkChain(WorkChain):
@@ -16,6 +22,7 @@ class EngineWorkChain(WorkChain):
         super().define(spec)
         spec.input_namespace("codes", valid_type=orm.AbstractCode, dynamic=True, help="By role, with `analysis`.")
         spec.input("settings", valid_type=orm.Dict, help="The protocol with its overrides, and the engine's name.")
+        spec.input("reuse", valid_type=orm.Bool, default=lambda: orm.Bool(True), help="Take over what has finished.")
 
     @cached_property
     def engine(self) -> Engine:
@@ -25,14 +32,43 @@ class EngineWorkChain(WorkChain):
         self.report(f"{self.node.label}: {message}" if self.node.label else message)
 
     def launch(self, name: str, builder: ProcessBuilder) -> orm.ProcessNode:
-        builder.metadata.call_link_label = name  # type: ignore[attr-defined]
-        return self.submit(builder)
+        return launch_once(self, name, builder)
+
+    def launch_or_take_over(
+        self, name: str, step: str, builder: Any, structure: orm.StructureData, **on: Any
+    ) -> orm.ProcessNode:
+        """`on` has the `kpoints` and the `density` of a step that is not self-consistent."""
+        builder.metadata.label = builder.metadata.get("label") or f"{structure.get_formula()}, {step}"
+        builder.metadata.description = f"Fingerprint {step_fingerprint(self.engine, step, structure, **on)}"
+        earlier = take_over(self.engine, step, builder, self.node) if self.inputs.reuse else None
+        if earlier is None:
+            return self.launch(name, builder)
+        self.node.base.extras.set(TAKEN_OVER_EXTRA, self.taken_over | {name: earlier.uuid})
+        self.say(f"taken over from process {earlier.pk}")
+        return earlier
+
+    @property
+    def taken_over(self) -> dict[str, str]:
+        return self.node.base.extras.get(TAKEN_OVER_EXTRA, {})
 
     def child(self, process: type[WorkChain], **inputs: Any) -> ProcessBuilder:
         """A builder with this WorkChain's codes and settings."""
         builder = process.get_builder()
-        builder._update(codes=dict(self.inputs.codes), settings=self.inputs.settings, **inputs)
+        builder._update(codes=dict(self.inputs.codes), settings=self.inputs.settings, reuse=self.inputs.reuse, **inputs)
         return builder
+
+
+def launch_once(parent: WorkChain, name: str, builder: ProcessBuilder) -> orm.ProcessNode:
+    """Once only, even if a worker dies before its checkpoint and another repeats the step."""
+    if (earlier := called_as(parent.node, name)) is not None:
+        was_sent = earlier.pk <= parent.node.base.extras.get(_LAST_LAUNCHED_EXTRA, 0)
+        if was_sent or earlier.process_state not in (None, ProcessState.CREATED):
+            return earlier
+        write_off(earlier, "Its worker died while submitting it")
+    builder.metadata.call_link_label = name  # type: ignore[attr-defined]
+    node = parent.submit(builder)
+    parent.node.base.extras.set(_LAST_LAUNCHED_EXTRA, node.pk)
+    return node
 
 
 def why_it_failed(node: orm.ProcessNode, engine: Engine | None = None) -> str:

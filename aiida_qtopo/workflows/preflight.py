@@ -59,15 +59,21 @@ def preflight(engine: Engine, structure: orm.StructureData) -> Cleared:
             f"{engine.settings['max_atoms']}. Raise `max_atoms` if you can afford it."
         )
     standard = orm.StructureData(pymatgen=crystal)
+    return Cleared(standard, fingerprint(engine, standard, engine.settings, analysis_version=ANALYSIS_VERSION))
+
+
+def fingerprint(engine: Engine, standard: orm.StructureData, settings: Mapping[str, Any], **more: Any) -> str:
+    """Of all that decides a result: the cell, its potentials, the DFT codes, `settings` and whatever `more` holds."""
+    geometry = np.vstack([standard.cell, *(site.position for site in standard.sites)])
     identity = {
-        "species": crystal.atomic_numbers,
-        "geometry": np.rint(np.vstack([crystal.lattice.matrix, crystal.cart_coords]) * 1e5).astype(int).tolist(),
+        "species": standard.get_site_kindnames(),
+        "geometry": np.rint(geometry * 1e5).astype(int).tolist(),
         "potentials": engine.potentials(standard),
         "codes": {role: code.uuid for role, code in engine.codes.items() if role != "analysis"},
-        "settings": {name: value for name, value in engine.settings.items() if name not in _WITHOUT_EFFECT_ON_VERDICT},
-        "versions": [WORKFLOW_VERSION, ANALYSIS_VERSION],
+        "settings": {name: value for name, value in settings.items() if name not in _WITHOUT_EFFECT_ON_VERDICT},
+        "workflow_version": WORKFLOW_VERSION,
     }
-    return Cleared(standard, hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest())
+    return hashlib.sha256(json.dumps(identity | more, sort_keys=True).encode()).hexdigest()
 
 
 def needs_magnetism_check(engine: Engine, structure: orm.StructureData) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 from aiida import orm
 from aiida.engine import ExitCode, ProcessBuilder, WorkChain, if_
 
+from aiida_qtopo.calculations.ordering import order_candidates
 from aiida_qtopo.calculations.screening import screen_formulas, select_candidates
 from aiida_qtopo.calculations.structures import fetch_structures
 from aiida_qtopo.calculations.summary import summarise_campaign
@@ -13,9 +14,10 @@ from aiida_qtopo.data.rule import ExtendedModelData, RuleData
 from aiida_qtopo.data.table import TableData
 from aiida_qtopo.data.verdict import VerdictData
 from aiida_qtopo.engines.choice import CodeLike
-from aiida_qtopo.workflows.base import why_it_failed
+from aiida_qtopo.workflows.base import launch_once, why_it_failed
 from aiida_qtopo.workflows.preflight import protocol_inputs
-from aiida_qtopo.workflows.verify_many import VerifyManyWorkChain
+from aiida_qtopo.workflows.stopping import kill_stragglers
+from aiida_qtopo.workflows.verify_many import VerifyManyWorkChain, accounts
 
 
 class ScreenAndVerifyWorkChain(WorkChain):
@@ -31,14 +33,18 @@ class ScreenAndVerifyWorkChain(WorkChain):
         spec.input("formulas", valid_type=TableData, help="`formula`, and maybe `spacegroup` or `material_id`.")
         spec.input("selection", valid_type=orm.Dict, default=lambda: orm.Dict(), help="`min_score`, `top`, `rank_by`.")
         spec.input("source", valid_type=orm.Dict, help="Where the structures come from.")
-        spec.expose_inputs(VerifyManyWorkChain, exclude=("structures", "metadata"))
+        spec.input("weigh_cost", valid_type=orm.Bool, default=lambda: orm.Bool(True), help="Order by score over cost.")
+        spec.expose_inputs(VerifyManyWorkChain, exclude=("structures", "order", "metadata"))
         spec.outline(cls.screen_and_find_structures, if_(cls.has_structures)(cls.verify), cls.summarise)
         spec.output("scores", valid_type=TableData, help="Every formula's score.")
         spec.output("candidates", valid_type=TableData, help="Those that were selected.")
         spec.output("matches", valid_type=TableData, help="Each candidate's structure, or why it has none.")
+        spec.output("order", valid_type=TableData, required=False, help="Each structure's estimated cost and its turn.")
         spec.output("summary", valid_type=TableData, help="Each candidate's outcome.")
         spec.output_namespace("verdicts", valid_type=VerdictData, dynamic=True, required=False)
         spec.exit_code(400, "ERROR_VERIFICATION_STOPPED", "The verifications were stopped: {cause}")
+        limit = VerifyManyWorkChain.exit_codes.ERROR_CORE_HOURS_SPENT
+        spec.exit_code(limit.status, "ERROR_CORE_HOURS_SPENT", limit.message)
 
     @classmethod
     def get_builder_from_protocol(
@@ -59,6 +65,9 @@ class ScreenAndVerifyWorkChain(WorkChain):
 
     def screen_and_find_structures(self) -> None:
         tables, self.ctx.structures = find_candidates(self.inputs)
+        if self.ctx.structures and self.inputs.weigh_cost:
+            rank_by = self.inputs.selection.get("rank_by") or "g_q"
+            tables["order"] = order_candidates(tables["candidates"], rank_by, **self.ctx.structures)
         self.out_many(tables)
         rows = {name: table.base.attributes.get("rows") for name, table in tables.items()}
         self.report(
@@ -69,17 +78,30 @@ class ScreenAndVerifyWorkChain(WorkChain):
         return bool(self.ctx.structures)
 
     def verify(self) -> None:
-        inputs = self.exposed_inputs(VerifyManyWorkChain) | {"metadata": {"call_link_label": "verify"}}
-        self.to_context(verify=self.submit(VerifyManyWorkChain, structures=self.ctx.structures, **inputs))
+        inputs = self.exposed_inputs(VerifyManyWorkChain) | {"structures": self.ctx.pop("structures")}
+        if "order" in self.outputs:
+            inputs["order"] = self.outputs["order"]
+        builder = VerifyManyWorkChain.get_builder()
+        builder._update(inputs)
+        self.to_context(verify=launch_once(self, "verify", builder))
 
     def summarise(self) -> ExitCode | None:
         verify = self.ctx.get("verify")
         verdicts = dict(getattr(verify.outputs, "verdicts", {})) if verify else {}
-        self.out("summary", summarise_campaign(self.outputs["candidates"], self.outputs["matches"], **verdicts))
+        started = orm.Dict(accounts(verify) if verify else {})
+        self.out(
+            "summary", summarise_campaign(self.outputs["candidates"], self.outputs["matches"], started, **verdicts)
+        )
         self.out_many({f"verdicts.{key}": verdict for key, verdict in verdicts.items()})
-        if verify and not verify.is_finished_ok:
-            return self.exit_codes.ERROR_VERIFICATION_STOPPED.format(cause=why_it_failed(verify))
-        return None
+        if verify is None or verify.is_finished_ok:
+            return None
+        if verify.exit_status == self.exit_codes.ERROR_CORE_HOURS_SPENT.status:
+            return ExitCode(verify.exit_status, verify.exit_message)
+        return self.exit_codes.ERROR_VERIFICATION_STOPPED.format(cause=why_it_failed(verify))
+
+    def on_killed(self) -> None:
+        super().on_killed()
+        kill_stragglers(self)
 
 
 def find_candidates(inputs: Mapping[str, Any]) -> tuple[dict[str, TableData], dict[str, orm.StructureData]]:

@@ -1,5 +1,6 @@
 """The band topology of one fixed geometry."""
 
+from pathlib import PurePosixPath
 from typing import Any
 
 from aiida import orm
@@ -9,6 +10,8 @@ from aiida_qtopo.calculations.analysis import AnalysisCalculation
 from aiida_qtopo.calculations.kpoints import plan_kpoints
 from aiida_qtopo.topology.verdict import ANALYSIS_VERSION
 from aiida_qtopo.workflows.base import EngineWorkChain
+from aiida_qtopo.workflows.steps import mark_unfit
+from aiida_qtopo.workflows.usage import jobs_of
 
 
 class TopologyWorkChain(EngineWorkChain):
@@ -42,12 +45,14 @@ class TopologyWorkChain(EngineWorkChain):
 
     def run_ground_state(self) -> None:
         self.say("spin-orbit ground state")
-        self.to_context(ground_state=self.launch("ground_state", self.engine.ground_state(self.inputs.structure)))
+        structure = self.inputs.structure
+        builder = self.engine.ground_state(structure)
+        self.to_context(ground_state=self.launch_or_take_over("ground_state", "ground_state", builder, structure))
 
     def inspect_ground_state(self) -> ExitCode | None:
         if not self.ctx.ground_state.is_finished_ok:
             return self.exit_codes.ERROR_GROUND_STATE_FAILED
-        planned = plan_kpoints(self.inputs.structure, self.engine.settings["path_spacing"], ANALYSIS_VERSION)
+        planned = plan_kpoints(self.inputs.structure, float(self.engine.settings["path_spacing"]), ANALYSIS_VERSION)
         self.ctx.path, self.ctx.wanted = planned["bands"], planned["states"]
         self.ctx.filling = orm.Dict(
             {
@@ -61,10 +66,12 @@ class TopologyWorkChain(EngineWorkChain):
 
     def run_bands(self) -> None:
         self.say("band structure")
-        self.to_context(bands=self.launch("bands", self._at("bands", self.ctx.path)))
+        self.to_context(bands=self._launch_at("bands", "bands", self.ctx.path))
 
     def inspect_bands(self) -> ExitCode | None:
         if not self.ctx.bands.is_finished_ok:
+            if "ground_state" in self.taken_over and self.ctx.bands.is_failed:
+                mark_unfit(self.ctx.ground_state)  # a damaged density would fail every later attempt too
             return self.exit_codes.ERROR_BANDS_FAILED
         self.out_many({"bands": self.engine.bands(self.ctx.bands), "path": self.ctx.path, "filling": self.ctx.filling})
         return None
@@ -75,7 +82,7 @@ class TopologyWorkChain(EngineWorkChain):
     def run_states(self) -> None:
         self.say(f"wave functions at {len(self.ctx.wanted.get_kpoints())} k-points: {self.ctx.wanted.description}")
         name = f"states_{len(self.ctx.states) + 1:03d}"
-        self.to_context(states=append_(self.launch(name, self._at("states", self.ctx.wanted))))
+        self.to_context(states=append_(self._launch_at(name, "states", self.ctx.wanted)))
 
     def inspect_states(self) -> ExitCode | None:
         return None if self.ctx.states[-1].is_finished_ok else self.exit_codes.ERROR_STATES_FAILED
@@ -95,6 +102,9 @@ class TopologyWorkChain(EngineWorkChain):
     def inspect_analysis(self) -> ExitCode | None:
         analysis = self.ctx.analyses[-1]
         if not analysis.is_finished_ok:
+            for states in self.ctx.states:  # the analysis names a file that is damaged or missing
+                if PurePosixPath(self.engine.folder(states).get_remote_path()).name in (analysis.exit_message or ""):
+                    mark_unfit(states)
             return self.exit_codes.ERROR_ANALYSIS_FAILED
         self.ctx.wanted = getattr(analysis.outputs, "kpoints", None)
         if self.ctx.wanted is None:
@@ -104,12 +114,8 @@ class TopologyWorkChain(EngineWorkChain):
     def delete_wave_functions(self) -> None:
         if self.engine.settings["keep_wave_functions"]:
             return
-        jobs = [job for states in self.ctx.states for job in states.called_descendants] + self.ctx.analyses
-        folders = [
-            job.outputs.remote_folder
-            for job in jobs
-            if isinstance(job, orm.CalcJobNode) and "remote_folder" in job.outputs
-        ]
+        jobs = [job for step in self.ctx.states + self.ctx.analyses for job in jobs_of(step)]
+        folders = [job.outputs.remote_folder for job in jobs if "remote_folder" in job.outputs]
         try:
             with folders[0].get_authinfo().get_transport() as transport:
                 for folder in folders:
@@ -117,5 +123,7 @@ class TopologyWorkChain(EngineWorkChain):
         except Exception as error:  # each transport has errors of its own, and none is worth a finished verdict
             self.say(f"could not delete the wave functions ({error}); try `verdi calcjob cleanworkdir`")
 
-    def _at(self, step: str, kpoints: orm.KpointsData) -> Any:
-        return self.engine.at_kpoints(step, self.inputs.structure, kpoints, self.engine.folder(self.ctx.ground_state))
+    def _launch_at(self, name: str, step: str, kpoints: orm.KpointsData) -> orm.ProcessNode:
+        structure, density = self.inputs.structure, self.engine.folder(self.ctx.ground_state)
+        builder = self.engine.at_kpoints(step, structure, kpoints, density)
+        return self.launch_or_take_over(name, step, builder, structure, kpoints=kpoints, density=density)

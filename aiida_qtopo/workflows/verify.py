@@ -15,6 +15,7 @@ from aiida_qtopo.errors import Refusal
 from aiida_qtopo.topology.verdict import ANALYSIS_VERSION
 from aiida_qtopo.workflows.base import EngineWorkChain, why_it_failed
 from aiida_qtopo.workflows.preflight import needs_magnetism_check, preflight, protocol_inputs
+from aiida_qtopo.workflows.steps import TOPOLOGY_STEP
 from aiida_qtopo.workflows.topology import TopologyWorkChain
 
 _BAND_OUTPUTS = ("bands", "path", "filling")
@@ -85,7 +86,7 @@ class VerifyWorkChain(EngineWorkChain):
     def run_spin_polarised(self) -> None:
         self.say("checking for magnetism")
         builder = self.engine.spin_polarised(self.ctx.structure)
-        self.to_context(spin_polarised=self.launch(f"spin_polarised_{self.ctx.geometry}", builder))
+        self._await(f"spin_polarised_{self.ctx.geometry}", "spin_polarised", builder)
 
     def inspect_spin_polarised(self) -> ExitCode | None:
         if not self.ctx.spin_polarised.is_finished_ok:
@@ -106,7 +107,7 @@ class VerifyWorkChain(EngineWorkChain):
 
     def run_relax(self) -> None:
         self.say("relaxing")
-        self.to_context(relax=self.launch("relax", self.engine.relax(self.ctx.structure)))
+        self._await("relax", "relax", self.engine.relax(self.ctx.structure))
 
     def symmetrise_again(self) -> ExitCode | None:
         if not self.ctx.relax.is_finished_ok:
@@ -126,7 +127,7 @@ class VerifyWorkChain(EngineWorkChain):
     def run_topology(self) -> None:
         label = f"{self.node.label}, {self.ctx.geometry} geometry"
         builder = self.child(TopologyWorkChain, structure=self.ctx.structure, metadata={"label": label})
-        self.to_context(topology=self.launch(f"topology_{self.ctx.geometry}", builder))
+        self._await(f"topology_{self.ctx.geometry}", TOPOLOGY_STEP, builder)
 
     def inspect_topology(self) -> ExitCode | None:
         topology = self.ctx.topology
@@ -158,6 +159,9 @@ class VerifyWorkChain(EngineWorkChain):
         verdict = record_verdict(self.inputs.structure, circumstances, **self.ctx.findings)
         self.out("verdict", verdict)
         self.say(verdict.base.attributes.get("verdict"))
+
+    def _await(self, name: str, step: str, builder: ProcessBuilder) -> None:
+        self.to_context(**{step: self.launch_or_take_over(name, step, builder, self.ctx.structure)})
 
     def _standardise(self, geometry: str, structure: orm.StructureData) -> None:
         standard = standardise_structure(structure, orm.Dict(self.engine.settings["symmetry"]))

@@ -1,79 +1,255 @@
 """Many verifications, a limited number at a time, none repeated."""
 
+import asyncio
 import functools
-import os
+import time
+from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 from aiida import orm
-from aiida.engine import while_
-from plumpy import ProcessState
+from aiida.common import LinkType
+from aiida.engine import ExitCode, ProcessState, while_
 
+from aiida_qtopo.data.table import TableData
 from aiida_qtopo.data.verdict import VerdictData
 from aiida_qtopo.errors import Refusal
+from aiida_qtopo.structures.cost import estimated_cost
 from aiida_qtopo.workflows.base import EngineWorkChain, why_it_failed
+from aiida_qtopo.workflows.capacity import MORE_SLOTS, Budget, daemon_places, default_cap, running_for_others
 from aiida_qtopo.workflows.preflight import preflight
+from aiida_qtopo.workflows.progress import AT_LIMIT_STATUS, Progress, children, release
+from aiida_qtopo.workflows.stopping import kill_stragglers
+from aiida_qtopo.workflows.usage import CORE_HOURS_EXTRA, core_hours, core_hours_so_far, jobs_of
 from aiida_qtopo.workflows.verify import VerifyWorkChain
 
-# A running candidate holds up to five of a daemon worker's 200 slots, and a full worker would deadlock.
-_DEFAULT_CAP_WITH_A_QUEUE = 20
+_LONGEST_STEP_SECONDS = 5  # all else on this worker waits meanwhile
+
+
+def _positive(number: orm.NumericType | None, _: Any) -> str | None:
+    return None if number is None or number.value > 0 else "must be above zero."
 
 
 class VerifyManyWorkChain(EngineWorkChain):
-    """Verifies `structures` in the order of their keys. One that fails does not stop the others."""
+    """Verifies `structures` in turn. One that fails does not stop the others.
+
+    Its checkpoint holds a place in the queue and what is running, so a step costs the same in a batch of any size.
+    """
 
     @classmethod
     def define(cls, spec: Any) -> None:
         super().define(spec)
         spec.input_namespace("structures", valid_type=orm.StructureData, dynamic=True)
+        spec.input("order", valid_type=TableData, required=False, help="Its `key` column. Default: the keys, sorted.")
         spec.input(
-            "max_running", valid_type=orm.Int, required=False, help="Default: 20, or what this computer's cores hold."
+            "max_running",
+            valid_type=orm.Int,
+            required=False,
+            validator=_positive,
+            help="Default: 20, or what this computer's cores hold.",
         )
-        spec.input("reuse", valid_type=orm.Bool, default=lambda: orm.Bool(True), help="Take over finished verdicts.")
-        spec.outline(cls.line_up, while_(cls.has_work)(cls.collect_finished, cls.fill_free_places))
+        spec.input(
+            "max_core_hours",
+            valid_type=(orm.Float, orm.Int),
+            required=False,
+            validator=_positive,
+            help="Start no verification that is expected to end past this total.",
+        )
+        spec.outline(cls.line_up, while_(cls.has_work)(cls.advance), cls.conclude)
         spec.output_namespace("verdicts", valid_type=VerdictData, dynamic=True, required=False)
+        spec.exit_code(
+            AT_LIMIT_STATUS,
+            "ERROR_CORE_HOURS_SPENT",
+            "{count} of {total} were not run: {spent:.3g} core-hours are spent, and they would pass the limit of "
+            "{limit:g}. The same command goes on from here",
+        )
 
     def line_up(self) -> None:
-        self.ctx.waiting = sorted(self.inputs.structures, key=lambda key: (len(key), key))
-        self.ctx.running = {}
+        self.ctx.position = 0
+        self.ctx.put_back = []  # keys whose twin ended without a verdict
+        self.ctx.running = {}  # by key: `pk`, `fingerprint`, `cost`, and the keys of its `twins`
+        self.ctx.measured = {"core_hours": 0.0, "cost": 0.0}
+        self.ctx.progress = asdict(Progress(len(self._queue)))
 
     def has_work(self) -> bool:
-        return bool(self.ctx.waiting or self.ctx.running)
+        return bool(self._next_key() or self.ctx.running)
 
-    def collect_finished(self) -> None:
-        for key, pk in list(self.ctx.running.items()):
-            node = orm.load_node(pk)
+    def advance(self) -> None:
+        self._collect_finished()
+        others = running_for_others(self.node) if self.runner.is_daemon_runner else []
+        places, pause = self._places(len(others)), time.monotonic() + _LONGEST_STEP_SECONDS
+        so_far = functools.cache(lambda pk: core_hours_so_far(orm.load_node(pk)))
+        while (key := self._next_key()) and self._deal_with(key, places, so_far):
+            if self.ctx.put_back:
+                self.ctx.put_back.pop(0)
+            else:
+                self.ctx.position += 1
+            if time.monotonic() > pause:
+                self._publish()
+                self.runner.run_until_complete(self.loop.create_task(asyncio.sleep(0.05)))
+                return
+        self._publish()
+        awaited = [run["pk"] for run in self.ctx.running.values()]
+        if key and len(awaited) >= places and places < self._cap:
+            awaited += others
+        self.to_context(**{f"awaited.{pk}": orm.load_node(pk) for pk in awaited})
+
+    def conclude(self) -> ExitCode | None:
+        for key, pk in self._linked("verdicts", VerdictData, "with_incoming").items():
+            self.out(f"verdicts.{key}", orm.load_node(pk))
+        progress = Progress(**self.ctx.progress)
+        if not progress.not_run:
+            return None
+        return self.exit_codes.ERROR_CORE_HOURS_SPENT.format(
+            count=progress.not_run,
+            total=progress.total,
+            spent=progress.core_hours,
+            limit=self.inputs.max_core_hours.value,
+        )
+
+    def _next_key(self) -> str | None:
+        return next(iter(self.ctx.put_back or self._queue[self.ctx.position : self.ctx.position + 1]), None)
+
+    def _deal_with(self, key: str, places: int, so_far: Any) -> bool:
+        """False if it must wait."""
+        structure, fingerprint, cost = self._examine(key)
+        if verdict := self._finished_verdict(fingerprint):
+            self.say(f"{verdict.base.attributes.get('formula')}: already verified (verdict {verdict.pk})")
+            self._record(key, verdict, reused=True)
+        elif twin := next((run for run in self.ctx.running.values() if run["fingerprint"] == fingerprint), None):
+            twin["twins"].append(key)
+        elif len(self.ctx.running) >= places:
+            return False
+        elif self._is_affordable(cost, so_far):
+            node = self.launch(key, self.child(VerifyWorkChain, structure=structure))
+            self.ctx.running[key] = {"pk": node.pk, "fingerprint": fingerprint, "cost": cost, "twins": []}
+        elif self.ctx.running:
+            return False  # those may take less than is reserved for them
+        else:
+            self.ctx.progress["not_run"] += 1
+        return True
+
+    @functools.cached_property
+    def _examine(self) -> Any:
+        @functools.lru_cache(maxsize=1)  # the head of the queue is asked about until it gets a place
+        def examine(key: str) -> tuple[orm.Node, str, float]:
+            structure = orm.load_node(self._structures[key])
+            try:
+                cleared = preflight(self.engine, structure)
+            except Refusal:
+                return structure, key, 0.0  # its own WorkChain records the refusal
+            return structure, cleared.fingerprint, estimated_cost(cleared.standard.get_pymatgen_structure())
+
+        return examine
+
+    def _collect_finished(self) -> None:
+        for key, run in list(self.ctx.running.items()):
+            node = orm.load_node(run["pk"])
             if not node.is_terminated:
                 continue
             del self.ctx.running[key]
+            spent = core_hours(jobs_of(node, with_taken_over=False), self.engine.elapsed_seconds)
+            node.base.extras.set(CORE_HOURS_EXTRA, spent)
+            self.ctx.progress["core_hours"] += spent
+            if "max_core_hours" in self.inputs and node.is_finished_ok and "bands" in node.outputs:
+                self.ctx.measured["core_hours"] += core_hours(jobs_of(node), self.engine.elapsed_seconds)
+                self.ctx.measured["cost"] += run["cost"]
             if "verdict" in node.outputs:
-                self.out(f"verdicts.{key}", node.outputs.verdict)
+                for each in (key, *run["twins"]):
+                    self._record(each, node.outputs.verdict, reused=each != key)
             else:
                 self.say(f"{node.label} ended without a verdict: {why_it_failed(node)}")
+                self.ctx.progress["failed"] += 1
+                self.ctx.put_back += run["twins"]
 
-    def fill_free_places(self) -> None:
-        cap = (
-            self.inputs.max_running.value
-            if "max_running" in self.inputs
-            else default_cap(self.inputs.codes["spin_orbit"].computer)
-        )
-        while self.ctx.waiting and len(self.ctx.running) < cap:
-            key = self.ctx.waiting.pop(0)
-            structure = self.inputs.structures[key]
-            if self.inputs.reuse and (verdict := self._finished_verdict(structure)):
-                self.say(f"{verdict.base.attributes.get('formula')}: already verified (verdict {verdict.pk})")
-                self.out(f"verdicts.{key}", verdict)
-            else:
-                self.ctx.running[key] = self.launch(key, self.child(VerifyWorkChain, structure=structure)).pk
-        self.to_context(**{f"awaited.{key}": orm.load_node(pk) for key, pk in self.ctx.running.items()})
+    def _record(self, key: str, verdict: VerdictData, reused: bool) -> None:
+        """Linked at once, so that a campaign that is killed keeps it."""
+        label, fields = f"verdicts__{key}", verdict.to_dict()
+        linked = orm.QueryBuilder().append(orm.Node, filters={"id": self.node.pk}, tag="batch")
+        if not linked.append(VerdictData, with_incoming="batch", edge_filters={"label": label}).count():
+            verdict.base.links.add_incoming(self.node, LinkType.RETURN, label)
+        self._own_verdicts[fields["fingerprint"]] = verdict.pk
+        self.ctx.progress["failed" if fields["failure"] else "done"] += 1
+        self.ctx.progress["reused"] += reused and not fields["failure"]
 
-    def _finished_verdict(self, structure: orm.StructureData) -> VerdictData | None:
-        try:
-            fingerprint = preflight(self.engine, structure).fingerprint
-        except Refusal:
-            return None  # its own WorkChain records the refusal
-        query = orm.QueryBuilder().append(VerdictData, filters={"attributes.fingerprint": fingerprint})
-        verdicts = query.order_by({VerdictData: {"id": "desc"}}).all(flat=True)
-        return next((verdict for verdict in verdicts if verdict.base.attributes.get("failure") is None), None)
+    def _publish(self) -> None:
+        running = [run["pk"] for run in self.ctx.running.values()]
+        self.ctx.progress |= {"running": running, "in_daemon": self.runner.is_daemon_runner}
+        Progress(**self.ctx.progress).publish(self.node)
+
+    @functools.cached_property
+    def _cap(self) -> int:
+        given = self.inputs.get("max_running")
+        return default_cap(self.inputs.codes["spin_orbit"].computer) if given is None else given.value
+
+    def _places(self, running_for_others: int) -> int:
+        wanted = min(self._cap, len(self._queue))
+        if not self.runner.is_daemon_runner:
+            return self._cap
+        places = max(0, daemon_places(wanted + running_for_others) - running_for_others)
+        if places < wanted and not self.ctx.get("told_of_slots"):
+            self.ctx.told_of_slots = True
+            self.say(f"the daemon has slots for {places} at a time, not {wanted}; {MORE_SLOTS}")
+        return places
+
+    def _is_affordable(self, cost: float, so_far: Any) -> bool:
+        if "max_core_hours" not in self.inputs or not cost:
+            return True
+        measured = self.ctx.measured
+        rate = measured["core_hours"] / measured["cost"] if measured["cost"] else None
+        budget = Budget(self.inputs.max_core_hours.value, self.ctx.progress["core_hours"], rate)
+        return budget.allows(cost, ((run["cost"], so_far(run["pk"])) for run in self.ctx.running.values()))
+
+    def _finished_verdict(self, fingerprint: str) -> VerdictData | None:
+        """Even a failure of this batch stands for a twin. Of other batches, only a success does."""
+        pk = self._own_verdicts.get(fingerprint)
+        if pk is None and self.inputs.reuse:
+            pk = self._successes.find(fingerprint)
+        return None if pk is None else orm.load_node(pk)  # type: ignore[return-value]
+
+    # What grows with the batch is read from the graph once by each worker, and is never in a checkpoint.
+
+    @functools.cached_property
+    def _structures(self) -> dict[str, int]:
+        return self._linked("structures", orm.StructureData, "with_outgoing")
+
+    @functools.cached_property
+    def _queue(self) -> list[str]:
+        first = self.inputs.order.to_frame()["key"] if "order" in self.inputs else ()
+        rest = sorted(self._structures, key=lambda key: (len(key), key))
+        return [key for key in dict.fromkeys([*first, *rest]) if key in self._structures]
+
+    @functools.cached_property
+    def _own_verdicts(self) -> dict[str, int]:
+        query = orm.QueryBuilder().append(orm.Node, filters={"id": self.node.pk}, tag="batch")
+        query.append(VerdictData, with_incoming="batch", project=["attributes.fingerprint", "id"])
+        return {fingerprint: pk for fingerprint, pk in query.all()}
+
+    @functools.cached_property
+    def _successes(self) -> "_Successes":
+        return _Successes()
+
+    def _linked(self, namespace: str, kind: type[orm.Node], direction: str) -> dict[str, int]:
+        query = orm.QueryBuilder().append(orm.Node, filters={"id": self.node.pk}, tag="batch")
+        query.append(kind, project="id", edge_project="label", **{direction: "batch"})  # type: ignore[arg-type]
+        return {label.removeprefix(f"{namespace}__"): pk for pk, label in query.all()}
+
+    def encode_input_args(self, inputs: Mapping[str, Any]) -> str:
+        return super().encode_input_args({name: value for name, value in inputs.items() if name != "structures"})
+
+    def update_outputs(self) -> None:
+        """AiiDA would load every output at every change of state. `_record` has linked them."""
+
+    def load_instance_state(self, saved_state: Any, load_context: Any) -> None:
+        super().load_instance_state(saved_state, load_context)
+        if self.runner.is_daemon_runner:  # as after `verdi process repair`: no longer a dead command's
+            for node in filter(None, (self.node, self.node.caller)):
+                release(node)
+
+    def on_killed(self) -> None:
+        super().on_killed()
+        if self.node.caller is None or not self.node.caller.is_killed:
+            kill_stragglers(self)
 
     # A WorkChain waits for all that it awaits. These two make it go on as soon as any one has ended.
 
@@ -93,9 +269,28 @@ class VerifyManyWorkChain(EngineWorkChain):
             self.resume()
 
 
-def default_cap(computer: orm.Computer) -> int:
-    """Without a queue, every submitted job runs at once."""
-    if computer.scheduler_type != "core.direct":
-        return _DEFAULT_CAP_WITH_A_QUEUE
-    cores = (os.cpu_count() or 1) if computer.transport_type == "core.local" else 1
-    return max(1, cores // (computer.get_default_mpiprocs_per_machine() or 1))
+class _Successes:
+    """The profile's verdicts without a failure. A fingerprint has no index, so each look reads only the new ones."""
+
+    def __init__(self) -> None:
+        self._by_fingerprint: dict[str, int] = {}
+        self._newest = 0
+
+    def find(self, fingerprint: str) -> int | None:
+        fields = ["id", "attributes.fingerprint", "attributes.failure"]
+        query = orm.QueryBuilder().append(VerdictData, filters={"id": {">": self._newest}}, project=fields, tag="new")
+        for self._newest, found, failure in query.order_by({"new": "id"}).all():
+            if failure is None:
+                self._by_fingerprint[found] = self._newest
+        return self._by_fingerprint.get(fingerprint)
+
+
+def accounts(batch: orm.ProcessNode) -> dict[str, dict[str, Any]]:
+    """By key, the `core_hours` of each verification it started; and `failure` and `reason`, if that left no verdict."""
+    found: dict[str, dict[str, Any]] = {}
+    for node, key in children(batch, project="*", edge_project="label").order_by({"child": "id"}).all():
+        found[key] = {"core_hours": core_hours_so_far(node)}
+        if not node.is_finished:
+            failure = "ERROR_VERIFICATION_EXCEPTED" if node.is_excepted else "ERROR_VERIFICATION_KILLED"
+            found[key] |= {"failure": failure, "reason": f"It ended without a verdict: {why_it_failed(node)}."}
+    return found
