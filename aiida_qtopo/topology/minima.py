@@ -12,9 +12,10 @@ from aiida_qtopo.topology.mesh import Mesh
 from aiida_qtopo.topology.sampling import Point, Sampler
 
 TOUCHING_EV = 1e-4  # a smaller gap in the model is taken for none
-# Gaps as fractions of how far the bands move over a step of the mesh. The model's own error is near 0.01 on this scale.
+# Gaps as fractions of how far the bands move over a step of the mesh.
+MODEL_ERROR = 0.015  # at the edge of a cell
+NARROW = 0.05
 WORTH_COMPUTING = 0.3
-NARROW = 0.1
 
 # Corners are +a, +b, +c, -a, -b, -c for a right-handed set of axes. Each face runs anticlockwise, seen from outside.
 OCTAHEDRON = [(a, b, c) if (a + b + c) % 2 else (b, a, c) for a, b, c in itertools.product((0, 3), (1, 4), (2, 5))]
@@ -97,7 +98,9 @@ class _Landscape:
         apart = np.linalg.norm(x - x[0], axis=1)
         deeper = (apart < self.radius / 4) & (gaps < gaps[0] / 2 - TOUCHING_EV)
         own = np.flatnonzero(deeper)[apart[deeper].argmin()] if deeper.any() else 0
-        others = (gaps < NARROW * self.variation_ev) & self._interior(x)
+        # The mesh has seeded the rest. Only what is much deeper, or could be a node, is news.
+        error = MODEL_ERROR * self.variation_ev * np.linalg.norm(x, axis=1) / self.radius
+        others = (gaps < gaps[own] / 2 + error + TOUCHING_EV) & (gaps < NARROW * self.variation_ev) & self._interior(x)
         order = np.r_[own, np.flatnonzero(others)]
         first, *rest = self._distinct(x[order], gaps[order], keep_first=True)
         return [self._boxed(first), *rest]
@@ -117,7 +120,7 @@ class _Landscape:
             slopes = self.model.slopes(trial)
             trial = self._clipped(trial + slopes.step(damping[active] + 0.01 * slopes.metric.trace(axis1=1, axis2=2)))
             slopes = self.model.slopes(trial)
-            gain = 1 - slopes.gap / here.gap[active]
+            gain = 1 - slopes.gap / np.maximum(here.gap[active], 1e-12)
             patience[active] -= ((gain > 0) & (gain < 1e-3)) | ~self._interior(x[active])
             patience[active[(slopes.gap < TOUCHING_EV / 100) | (np.abs(trial - x[active]).max(axis=1) < 1e-6)]] = 0
             damping[active] = np.maximum(damping[active] * np.where(gain > 0, 0.15, 8), 1e-10)
@@ -191,15 +194,16 @@ class _Landscape:
         radii = np.geomspace(1e-5, self.radius / 2, 28)
         profiles = self.model.gaps((x + directions[:, None] * radii[:, None]).reshape(-1, 3)).reshape(6, -1)
         # Each ray ends at its first crest: beyond it lies the next node.
-        rising = np.cumprod(np.diff(profiles, prepend=0) > -TOUCHING_EV / 10, axis=1).sum(axis=1)
+        crests = np.maximum.accumulate(profiles, axis=1)
+        rising = np.cumprod(profiles > 0.95 * crests - TOUCHING_EV / 10, axis=1).sum(axis=1)
 
         def box(gap: float) -> np.ndarray:
-            reach = [np.interp(gap, each[:end], radii[:end]) for each, end in zip(profiles, rising, strict=True)]
+            reach = [np.interp(gap, each[:end], radii[:end]) for each, end in zip(crests, rising, strict=True)]
             return directions * np.array(reach)[:, None]
 
         gap = max(2 * minimum.gap_ev, 0.01 * self.variation_ev)
         if minimum.touching and minimum.chiral:
-            largest = min(0.5 * profiles[range(6), rising - 1].min(), 0.03 * self.variation_ev)
+            largest = min(0.5 * crests[range(6), rising - 1].min(), 0.03 * self.variation_ev)
             levels = [largest / 2**halvings for halvings in range(10) if largest / 2**halvings > TOUCHING_EV]
             gap = next((level for level in levels if self._is_regular(x + box(level))), largest)
         return replace(minimum, box=box(gap).tolist(), box_gap_ev=float(gap))

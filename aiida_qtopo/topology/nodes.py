@@ -20,6 +20,7 @@ from aiida_qtopo.topology.surfaces import FilledBands, Surface, Unconverged
 MOST_STEPS = 10
 MOST_BOXES = 3
 MOST_AT_ONCE = 40  # seeds. In a metal with more, the narrowest go first, so one node is found before the budget ends.
+SUSPICIOUS_GAP_EV = 0.1
 BOX_OVERLAP = 0.6  # a perfect cone gives 0.707
 
 
@@ -84,10 +85,9 @@ class NodeSearch:
     def seed_from_samples(self, kpoints: np.ndarray, gaps_ev: np.ndarray) -> None:
         """Start from each k-point, seen by whatever means, whose narrow gap the search so far does not account for."""
         followed = [(np.array(each.k), each.gap_ev) for each in self.claims if each]
-        for index in np.argsort(gaps_ev, kind="stable"):
+        limit = max(SUSPICIOUS_GAP_EV, 0.8 * min((gap for _, gap in followed), default=0))
+        for index in np.argsort(gaps_ev, kind="stable")[: np.count_nonzero(gaps_ev < limit)]:
             k, gap = kpoints[index], float(gaps_ev[index])
-            if followed and gap > self.settings.trivial_gap_ev + min(each for _, each in followed) + 0.1:
-                break
             lower = [place for place, each in followed if each < 1.25 * gap + self.settings.gap_threshold_ev]
             if not (self._distances(k, lower) < self.mesh.cell_radius).any():
                 followed.append((k, gap))
@@ -141,7 +141,8 @@ class NodeSearch:
         self._visited.append(self.sampler.k(point))
         for other in others:
             along_line = other.touching and own.touching and not (other.chiral or own.chiral)
-            tried = (self._distances(other.k, [own.k, *self._visited]) < 0.3 * other.distance).any()
+            reach = (0.3 if other.touching else 0.6) * other.distance
+            tried = (self._distances(other.k, [own.k, *self._visited]) < reach).any()
             if not (along_line or tried or self._is_on_known_line(other) or self._is_claimed(other)):
                 self._start(other)
         return own

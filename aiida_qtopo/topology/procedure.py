@@ -211,7 +211,7 @@ class Procedure:
             if each.kind in CROSSING_NAMES
         ]
         minima = sorted(self.search.open_minima, key=lambda each: each.gap_ev)
-        gapless = self._is_gapless()
+        gapless = self._is_gapless() or bool(self.search.unresolved)
         return SearchEvidence(
             unfinished=self._why_unfinished(),
             weyl_nodes=sorted(nodes, key=lambda node: (node["copies"], node["k"])),

@@ -150,9 +150,10 @@ def _first_row_that_holds(evidence: Evidence) -> tuple[str, str]:
         )
     if not evidence.centrosymmetric and search.unfinished:
         hint = f" With {non_zero}, it is a topological insulator or a Weyl semimetal, not trivial." if non_zero else ""
+        advice = "a larger budget if it ran out, or a tighter protocol" if evidence.search else "`qtopo verify`"
         return "inconclusive", (
             f"Without an inversion centre only a finished search for Weyl nodes shows a gap, and {search.unfinished}."
-            f"{hint} Try `qtopo verify`, with a larger budget if it ran out."
+            f"{hint} Try {advice}."
         )
     if z2 is None:
         return "inconclusive", "The Wilson loops gave no Z2 indices. Try a larger budget or a tighter protocol."

@@ -1,4 +1,4 @@
-"""Z2Pack's answers for a model, with its default settings. It sees the Hamiltonian, and none of our code."""
+"""Z2Pack's answers for a model, by default with its own settings. It sees the Hamiltonian, and none of our code."""
 
 import logging
 
@@ -9,8 +9,8 @@ logging.getLogger("z2pack").setLevel(logging.ERROR)
 
 
 class Reference:
-    def __init__(self, hamiltonian, bands=2):
-        self.kpoints = 0
+    def __init__(self, hamiltonian, bands=2, **settings):
+        self.kpoints, self._settings = 0, settings
         self._system = z2pack.hm.System(lambda k: hamiltonian(np.array([k], dtype=float))[0], bands=bands)
         eigenstates = self._system.get_eig
 
@@ -35,4 +35,4 @@ class Reference:
         return self.chern_number(z2pack.shape.Sphere(k, radius))
 
     def _run(self, surface):
-        return z2pack.surface.run(system=self._system, surface=surface)
+        return z2pack.surface.run(system=self._system, surface=surface, **self._settings)

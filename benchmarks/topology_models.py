@@ -1,0 +1,112 @@
+"""The adaptive methods on tight-binding models, beside Z2Pack and beside a brute-force search.
+
+python -m benchmarks.topology_models cost       k-points for the same Z2 indices, ours and Z2Pack's
+python -m benchmarks.topology_models phases     the seeded models of the test suite, whose phase is known exactly
+python -m benchmarks.topology_models disorder   models with strong random hoppings, whose phase is not
+"""
+
+import argparse
+import sys
+from collections import Counter
+
+import numpy as np
+from scipy.ndimage import minimum_filter
+from scipy.optimize import minimize
+from tabulate import tabulate
+
+from aiida_qtopo.topology.wilson import measure_z2
+from tests.berry.driver import measure, verdict_of
+from tests.berry.models import dirac, perturbed, random_case
+from tests.berry.reference import Reference
+
+FINE = {"num_lines": 61, "iterator": range(60, 400, 60), "min_neighbour_dist": 1e-4}
+
+
+def cost(_):
+    rows = []
+    for name, mass in {"trivial": 3.5, "strong": 2.2, "strong, narrow gap": 2.95, "weak": 0.0}.items():
+        for group in ("1", "mm2"):
+            model = perturbed(dirac(mass, 0.05, group, hopping=(1.2, 1.0, 0.8)), 0.04, np.random.default_rng(0))
+            (z2, _), sampler = measure(measure_z2, model)
+            reference = Reference(model.hamiltonian)
+            agree = z2 == reference.z2()
+            counts = [sampler.computed, len(sampler.batches), reference.kpoints]
+            rows.append([name, model.crystal.symbol, z2, agree, *counts, round(reference.kpoints / counts[0], 1)])
+    headers = ["phase", "group", "Z2", "agree", "ours", "rounds", "Z2Pack", "ratio"]
+    print(tabulate(rows, headers, tablefmt="github"))
+    return all(row[3] and row[-1] >= 5 for row in rows)
+
+
+def phases(seeds):
+    outcomes = Counter()
+    for seed in seeds:
+        model, name, z2 = random_case(seed)
+        verdict = verdict_of(model)
+        right = (verdict.verdict, verdict.z2) == (name, z2)
+        outcomes[name, "inconclusive" if verdict.verdict == "inconclusive" else "right" if right else "wrong"] += 1
+    return report(outcomes)
+
+
+def brute_force(model):
+    """The least gap and the number of zeros: every minimum on a 36³ grid, refined on the true Hamiltonian."""
+    steps = (np.arange(36) + 0.37) / 36
+    grid = np.stack(np.meshgrid(steps, steps, steps, indexing="ij"), axis=-1)
+    gaps = model.gaps(grid).reshape(grid.shape[:3])
+    starts = grid[(gaps == minimum_filter(gaps, 3, mode="wrap")) & (gaps < gaps.min() + 0.3)]
+
+    def squared(k):
+        values = model.gaps(k + 1e-6 * np.vstack([np.zeros(3), np.eye(3), -np.eye(3)])) ** 2
+        return values[0], (values[1:4] - values[4:]) / 2e-6
+
+    ends = [minimize(squared, start, jac=True, options={"gtol": 1e-9}) for start in starts]
+    zeros = {tuple(np.rint(end.x * 2000).astype(int) % 2000) for end in ends if end.fun < 1e-10}
+    return np.sqrt(min(end.fun for end in ends)), len(zeros)
+
+
+def disordered(seed):
+    generator = np.random.default_rng(seed)
+    group = str(generator.choice(["1", "1", "2", "m", "mm2"]))
+    hopping, velocity = generator.uniform(0.2, 0.8, 3), generator.uniform(0.05, 0.6, 3)
+    mass = generator.uniform(-1.1, 1.1) * hopping.sum()
+    model = dirac(mass, group=group, hopping=tuple(hopping), velocity=tuple(velocity))
+    return perturbed(model, generator.uniform(0.3, 2.5), generator)
+
+
+def disorder(seeds):
+    outcomes = Counter()
+    for seed in seeds:
+        model = disordered(seed)
+        verdict, (gap, zeros) = verdict_of(model), brute_force(model)
+        nodes = [np.array(node["k"]) * model.lengths / (2 * np.pi) for node in verdict.weyl_nodes]
+        if verdict.verdict == "inconclusive":
+            outcome = "inconclusive"
+        elif nodes:
+            # Brute force misses close pairs, so each node is checked where it is said to be.
+            outcome = "right" if model.gaps(nodes).max() < 2e-3 else "wrong"
+            if verdict.verdict == "weyl_semimetal" and not verdict.evidence["search"]["crossings"]:
+                outcome += ", nodes missed" * (sum(node["copies"] for node in verdict.weyl_nodes) < zeros)
+        elif verdict.verdict == "nodal_semimetal":
+            outcome = "right" if zeros else "wrong"
+        else:
+            # Z2Pack's defaults can step over a narrow gap, so it gets a second, much finer try.
+            agree = any(verdict.z2 == Reference(model.hamiltonian, **settings).z2() for settings in ({}, FINE))
+            outcome = "right" if agree and not zeros else "wrong"
+        if outcome != "right":
+            print(f"seed {seed}: {outcome}; brute force: {zeros} zeros, gap {gap:.4f} eV; {verdict.reason}")
+        outcomes[verdict.verdict, outcome] += 1
+    return report(outcomes)
+
+
+def report(outcomes):
+    rows = [[*key, count] for key, count in sorted(outcomes.items())]
+    print(tabulate(rows, ["phase", "outcome", "models"], tablefmt="github"))
+    return not any(outcome.startswith("wrong") for _, outcome in outcomes)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("benchmark", choices=["cost", "phases", "disorder"])
+    parser.add_argument("--seeds", type=int, nargs=2, default=[0, 200], metavar=("START", "STOP"))
+    options = parser.parse_args()
+    chosen = {"cost": cost, "phases": phases, "disorder": disorder}[options.benchmark]
+    sys.exit(not chosen(range(*options.seeds)))
