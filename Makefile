@@ -9,7 +9,7 @@ export PATH := $(BIN):$(PATH)
 export OMP_NUM_THREADS ?= 1
 export OPENBLAS_NUM_THREADS ?= 1
 
-.PHONY: env demo test test-cluster lint docs
+.PHONY: env demo test test-cluster test-vasp lint docs
 
 env: .venv/.installed
 	@command -v pw.x >/dev/null || test -x .venv/qe/bin/pw.x || \
@@ -31,6 +31,15 @@ demo: env
 
 test: env
 	"$(BIN)/pytest" --numprocesses auto --maxprocesses 4 --dist worksteal
+
+# Starts a private SLURM and sshd on loopback, and stops them. Needs root.
+test-cluster: env
+	"$(BIN)/python" tests/cluster/services.py "$(BIN)/pytest" -m cluster tests/cluster
+
+test-vasp: env
+	@test -n "$(VASP_NCL)" || { echo "Usage: make test-vasp VASP_STD=PATH VASP_NCL=PATH POTCARS=FOLDER [CORES=N]"; exit 2; }
+	QTOPO_VASP_STD="$(VASP_STD)" QTOPO_VASP_NCL="$(VASP_NCL)" QTOPO_POTCARS="$(POTCARS)" QTOPO_VASP_CORES="$(CORES)" \
+	  "$(BIN)/pytest" tests/vasp/test_whole_workchain.py
 
 lint: env
 	"$(BIN)/ruff" check .
