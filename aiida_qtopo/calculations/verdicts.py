@@ -7,6 +7,7 @@ from aiida import orm
 from aiida.engine import calcfunction
 
 from aiida_qtopo.data.verdict import VerdictData
+from aiida_qtopo.structures.naming import formula_of
 
 _WITHOUT_EVIDENCE: dict[str, Any] = {
     "verdict": "inconclusive",
@@ -60,7 +61,7 @@ def record_verdict(
         symmetry.get_dict() if symmetry is not None else {} for symmetry in (source_symmetry, relaxed_symmetry)
     )
     crystal = {
-        "formula": structure.get_pymatgen_structure().reduced_formula,
+        "formula": formula_of(structure.get_pymatgen_structure()),
         "elements": sorted(structure.get_symbols_set()),
         "spacegroup": (after or before).get("spacegroup"),
         "spacegroup_before_relaxation": before.get("spacegroup"),

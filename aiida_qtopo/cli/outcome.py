@@ -21,6 +21,7 @@ from aiida_qtopo.engines.base import Engine
 from aiida_qtopo.errors import Refusal
 from aiida_qtopo.rule import columns
 from aiida_qtopo.structures.lookup import OK
+from aiida_qtopo.structures.naming import formula_of
 from aiida_qtopo.workflows.base import why_it_failed
 from aiida_qtopo.workflows.dry_run import write_inputs
 
@@ -91,7 +92,7 @@ def show_dry_run(engine: Engine, structures: Mapping[str, orm.StructureData], as
     root = next(path for n in count(1) if not (path := Path("dry_run", str(n))).exists())
     rows: list[dict[str, Any]] = []
     for key, structure in structures.items():
-        formula = structure.get_pymatgen_structure().reduced_formula
+        formula = formula_of(structure.get_pymatgen_structure())
         try:
             rows += [
                 {"formula": formula} | asdict(job) for job in write_inputs(engine, structure, root / f"{key}_{formula}")

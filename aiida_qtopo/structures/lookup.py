@@ -12,6 +12,7 @@ from pymatgen.core import Composition, Structure
 
 from aiida_qtopo.errors import Refusal
 from aiida_qtopo.rule.formulas import formula_key, parse_formula
+from aiida_qtopo.structures.naming import formula_of
 from aiida_qtopo.structures.sources.base import Entry, Source, canonical_id, spacegroup_or_none
 from aiida_qtopo.structures.sources.choice import describe_source
 from aiida_qtopo.structures.sources.local import Dump, Files
@@ -107,7 +108,7 @@ def list_contents(description: Mapping[str, Any], query: Query) -> pd.DataFrame:
         try:
             if not _small_enough(entry, query.max_sites):
                 continue
-            row |= _facts(entry) | {"formula": Composition(entry.amounts).reduced_formula}
+            row |= _facts(entry) | {"formula": formula_of(Composition(entry.amounts))}
         except ValueError as refusal:
             row["source_note"] = str(refusal)
         rows.append(row)

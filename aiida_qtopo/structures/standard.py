@@ -12,6 +12,7 @@ from pymatgen.core import Structure
 
 from aiida_qtopo.errors import Refusal
 from aiida_qtopo.structures.checks import plain_crystal
+from aiida_qtopo.structures.naming import formula_of
 from aiida_qtopo.structures.setting import canonical_cell
 from aiida_qtopo.structures.symmetrise import EXACT_ANGSTROM, Cell, find_symmetry, has_inversion, symmetrise
 
@@ -72,7 +73,7 @@ def symmetry_record(given: Structure, standard: StandardCell) -> dict[str, Any]:
             f"Its distortion to {standard.symbol} ({standard.spacegroup}) was kept as real."
         )
     return {
-        "formula": standard.structure.reduced_formula,
+        "formula": formula_of(standard.structure),
         "spacegroup": standard.spacegroup,
         "symbol": standard.symbol,
         "centrosymmetric": centrosymmetric,

@@ -14,6 +14,7 @@ from aiida_qtopo.engines.choice import CodeLike, choose_engine, engine_class
 from aiida_qtopo.engines.settings import DEFAULT_PROTOCOL, DFT_STEPS, check_names
 from aiida_qtopo.errors import Refusal
 from aiida_qtopo.structures.magnetism import may_be_magnetic
+from aiida_qtopo.structures.naming import formula_of
 from aiida_qtopo.structures.standard import standardise
 from aiida_qtopo.topology.settings import Settings as AnalysisSettings
 from aiida_qtopo.topology.verdict import ANALYSIS_VERSION
@@ -55,7 +56,7 @@ def preflight(engine: Engine, structure: orm.StructureData) -> Cleared:
     crystal = standardise(structure.get_pymatgen_structure(), **engine.settings["symmetry"]).structure
     if len(crystal) > engine.settings["max_atoms"]:
         raise Refusal(
-            f"{crystal.reduced_formula} has {len(crystal)} atoms in its primitive cell, and the limit is "
+            f"{formula_of(crystal)} has {len(crystal)} atoms in its primitive cell, and the limit is "
             f"{engine.settings['max_atoms']}. Raise `max_atoms` if you can afford it."
         )
     standard = orm.StructureData(pymatgen=crystal)

@@ -12,6 +12,7 @@ from aiida_qtopo.calculations.verdicts import record_verdict
 from aiida_qtopo.data.verdict import VerdictData
 from aiida_qtopo.engines.choice import CodeLike
 from aiida_qtopo.errors import Refusal
+from aiida_qtopo.structures.naming import formula_of
 from aiida_qtopo.topology.verdict import ANALYSIS_VERSION
 from aiida_qtopo.workflows.base import EngineWorkChain, why_it_failed
 from aiida_qtopo.workflows.preflight import needs_magnetism_check, preflight, protocol_inputs
@@ -69,7 +70,7 @@ class VerifyWorkChain(EngineWorkChain):
         return builder
 
     def check_and_standardise(self) -> ExitCode | None:
-        self.node.label = self.node.label or self.inputs.structure.get_pymatgen_structure().reduced_formula
+        self.node.label = self.node.label or formula_of(self.inputs.structure.get_pymatgen_structure())
         self.ctx.findings = {}  # nodes, by the name that `record_verdict` gives them
         self.ctx.circumstances = {"fingerprint": None, "moment_bohr": None, "stopped_because": None, "failure": None}
         try:

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
-from pymatgen.core import Lattice, Structure
+from pymatgen.core import Composition, Lattice, Structure
 from scipy.spatial.transform import Rotation
 
 from aiida_qtopo.calculations.verdicts import reconcile
 from aiida_qtopo.engines.espresso import EspressoEngine
 from aiida_qtopo.errors import Refusal
 from aiida_qtopo.structures.magnetism import may_be_magnetic
+from aiida_qtopo.structures.naming import formula_of
 from aiida_qtopo.workflows.verify import largest_strain
 
 settings_for = EspressoEngine.protocol_settings
@@ -92,3 +93,8 @@ def test_strain_does_not_depend_on_the_cell_or_its_orientation(seed):
 def test_where_magnetism_is_plausible(species, separation_angstrom, plausible):
     pair = Structure(Lattice.cubic(6), species, [[0, 0, 0], [separation_angstrom, 0, 0]], coords_are_cartesian=True)
     assert may_be_magnetic(pair) is plausible
+
+
+@pytest.mark.parametrize("formula", ["PbTe", "Bi2Se3", "TaAs", "BiTeI", "Na3Bi", "PbSe"])
+def test_formulas_are_written_as_in_the_literature(formula):
+    assert formula_of(Composition(formula) * 4) == formula
