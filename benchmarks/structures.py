@@ -54,7 +54,8 @@ def measure_look_up(dump: Path) -> None:
 def is_faithful(given: Structure, standard: StandardCell) -> bool:
     """Judged without our code: the same density and composition, primitive, and symmetric to rounding."""
     cell = standard.structure
-    exact: Any = spglib.get_symmetry_dataset((cell.lattice.matrix, cell.frac_coords, cell.atomic_numbers), 1e-9)
+    atoms: Any = (cell.lattice.matrix, cell.frac_coords, cell.atomic_numbers)
+    exact: Any = spglib.get_symmetry_dataset(atoms, 1e-9)
     return (
         exact.number == standard.spacegroup
         and len(set(exact.mapping_to_primitive)) == len(cell)

@@ -101,7 +101,10 @@ def _bundled(name: str, options: Sequence[Callable[[Command], Command]], describ
             own = {parameter: values.pop(parameter) for parameter in inspect.signature(describe).parameters}
             return command(*args, **values, **{name: describe(**own)})
 
-        return functools.reduce(lambda decorated, option: option(decorated), reversed(options), wrapper)
+        decorated: Command = wrapper
+        for option in reversed(options):
+            decorated = option(decorated)
+        return decorated
 
     return decorate
 

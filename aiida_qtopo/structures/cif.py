@@ -24,6 +24,7 @@ _LIST_OPERATIONS = "Save it with its symmetry operations listed, or in P1."
 
 
 class _Parser(CifParser):
+    warnings: list[str]
     origin = ""  # `:1` or `:2`, to complete a symbol that leaves it open
 
     def get_symops(self, data: CifBlock) -> list[SymmOp]:

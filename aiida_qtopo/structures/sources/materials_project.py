@@ -53,9 +53,9 @@ class MaterialsProject(Source):
         if query == Query():
             raise web.too_many(self.name)
         hull = query.max_energy_above_hull_ev
-        for system in query.chemsys or [None]:  # the API takes wild cards in a single system only
+        for system in query.chemsys or [""]:  # the API takes wild cards in a single system only
             yield from self._search(
-                chemsys=system,
+                chemsys=system or None,
                 elements=list(query.elements) or None,
                 exclude_elements=list(query.exclude_elements) or None,
                 num_sites=None if query.max_sites is None else (1, query.max_sites),
@@ -66,7 +66,7 @@ class MaterialsProject(Source):
     def _search(self, **criteria: Any) -> Iterator[Entry]:
         with self._explained():
             version = self._version
-            documents = self._client.search(deprecated=False, fields=_FIELDS, chunk_size=PAGE_SIZE, **criteria)
+            documents: Any = self._client.search(deprecated=False, fields=_FIELDS, chunk_size=PAGE_SIZE, **criteria)
             records = [(str(document["material_id"]), document) for document in documents]
         return self._entries(records, lambda document: summary_entry(document, version))
 

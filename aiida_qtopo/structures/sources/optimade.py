@@ -66,7 +66,8 @@ class Optimade(Source):
             web.limit_retries(session)
             while True:
                 response = session.get(url, params=params, timeout=self.timeout_s)
-                if response.status_code == 403 and params.pop("page_limit", None):  # over this server's maximum
+                if response.status_code == 403 and "page_limit" in params:  # over this server's maximum
+                    del params["page_limit"]
                     continue
                 response.raise_for_status()
                 page = response.json()
@@ -75,7 +76,7 @@ class Optimade(Source):
                 if max(len(seen), page["meta"].get("data_returned") or 0) > web.MAX_ENTRIES:
                     raise web.too_many(self.name)
                 yield page
-                link = (page.get("links") or {}).get("next")
+                link: Any = (page.get("links") or {}).get("next")
                 url, params = link["href"] if isinstance(link, dict) else link, {}
                 if len(seen) == known or not url:
                     if page["meta"].get("more_data_available"):
