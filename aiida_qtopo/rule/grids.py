@@ -92,8 +92,8 @@ def _delimited_rows(text: str, delimiter: str, padded: bool) -> Iterator[list[st
 
 def from_json(text: str) -> tuple[Grid, bool]:
     """JSON or JSON Lines, and whether the first row holds the names of objects' fields."""
-    # Numbers stay as they were written, and a bare NaN is a missing value: only the string is sodium and nitrogen.
-    decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: None)
+    # A bare NaN is a missing value: only the string is sodium and nitrogen. `int` refuses thousands of digits.
+    decoder = json.JSONDecoder(parse_constant=lambda _: None, parse_int=lambda n: int(n) if len(n) < 100 else n)
     is_lines = text.lstrip().startswith("{") and text.lstrip().partition("\n")[0].rstrip().endswith("}")
     values, lines_before = [], 0
     try:

@@ -127,10 +127,10 @@ def test_symbols_become_numbers_and_stay_as_typed(read):
 
 
 def test_materials_project_documents(read):
-    document = {"formula_pretty": "Bi", "symmetry": {"symbol": "R-3m", "number": 166}, "elements": ["Bi"]}
+    document = {"formula_pretty": "Bi", "symmetry": {"symbol": "R-3m", "number": 166}, "sites": ["Bi", 0.5, 2]}
     for text in (json.dumps(document), json.dumps([document])):
         row = read(text).loc[1]
-        assert (row.formula, row.spacegroup, row.elements) == ("Bi", 166, '["Bi"]')
+        assert (row.formula, row.spacegroup, row.sites) == ("Bi", 166, '["Bi", 0.5, 2]')
 
 
 def test_a_bare_nan_in_json_is_missing(read):
