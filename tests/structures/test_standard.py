@@ -78,13 +78,12 @@ def test_supercells_noise_and_charges_give_the_clean_cell(make, number, sites):
     clean = standardise(make())
     assert (clean.spacegroup, len(clean.structure)) == (number, sites)
     assert StructureMatcher(ltol=1e-4, stol=1e-4, angle_tol=0.01, scale=False).fit(clean.structure, make())
-    for supercell in [(1, 1, 1), (2, 1, 1), (1, 3, 2)]:
-        assert_same_cell(standardise(rewritten(make(), rng, supercell)).structure, clean.structure)
-        for given in (make(), clean.structure):
-            noisy = standardise(rewritten(shaken(given * supercell, rng, 0.005, strain=2e-4), rng))
-            assert noisy.spacegroup == number
-            assert 0 < noisy.displacement_angstrom <= 0.01
-            assert_same_cell(noisy.structure, clean.structure, tolerance=0.01)
+    for given in (clean.structure, make(), make() * (2, 1, 1), clean.structure * (1, 3, 2)):
+        assert_same_cell(standardise(rewritten(given, rng)).structure, clean.structure)
+        noisy = standardise(rewritten(shaken(given, rng, 0.005, strain=2e-4), rng))
+        assert noisy.spacegroup == number
+        assert 0 < noisy.displacement_angstrom <= 0.01
+        assert_same_cell(noisy.structure, clean.structure, tolerance=0.01)
     charged = make().add_oxidation_state_by_site([1] * len(make()))
     assert standardise(charged).structure == clean.structure
 
