@@ -83,8 +83,7 @@ class _ForegroundRunner(Runner):
     def _as_the_profiles_runner(self) -> Iterator[None]:
         """A blocking call over ssh asks for that runner's loop, and making one would wait for a broker."""
         manager = get_manager()
-        before = manager._runner
-        manager.set_runner(self)
+        before, manager._runner = manager._runner, self  # `set_runner` would close the loop that they share
         try:
             yield
         finally:
