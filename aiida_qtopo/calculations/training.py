@@ -7,12 +7,13 @@ from typing import Any
 from aiida import orm
 from aiida.engine import calcfunction
 
-from aiida_qtopo.data.rule import RuleData
+from aiida_qtopo.data.rule import ExtendedModelData, RuleData
 from aiida_qtopo.data.table import TableData
 from aiida_qtopo.errors import Refusal
 from aiida_qtopo.rule import dataset
+from aiida_qtopo.rule.extended import ExtendedModel
 from aiida_qtopo.rule.labels import read_labels
-from aiida_qtopo.rule.protocol import make_estimator, run_protocol
+from aiida_qtopo.rule.protocol import TEST_SHARE, make_estimator, run_protocol
 
 # AiiDA's cache hash covers this file but not what it imports: raise this when the data sets or the training change.
 ALGORITHM_VERSION = 1
@@ -44,16 +45,23 @@ def train_rule(
     rare: TableData | None = None,
     version: int = ALGORITHM_VERSION,
 ) -> dict[str, orm.Data]:
-    """A `rule` and its `metrics`. `settings` holds `model` and the parameters of that estimator, the seed included."""
+    """A `rule`, or an `extended_model`, and its `metrics`.
+
+    `settings` holds `model`, `test_share` and the parameters of that estimator, the seed included.
+    """
+    parameters = settings.get_dict()
+    test_share = parameters.pop("test_share", TEST_SHARE)
     rows = labelled.to_frame()
     others = [rows[:0] if table is None else table.to_frame() for table in (discovery, recall_check, rare)]
-    model, metrics = run_protocol(make_estimator(**settings.get_dict()), dataset.DataSet(rows, *others))
+    model, metrics = run_protocol(make_estimator(**parameters), dataset.DataSet(rows, *others), test_share)
+    if isinstance(model, ExtendedModel):
+        return {"extended_model": ExtendedModelData(model), "metrics": orm.Dict(metrics)}
     return {"rule": RuleData(model), "metrics": orm.Dict(metrics)}
 
 
 @dataclass(frozen=True)
 class Training:
-    model: RuleData
+    model: RuleData | ExtendedModelData
     metrics: orm.Dict
     labelled: TableData
     discovery: TableData | None
@@ -66,10 +74,11 @@ def train(
     label_column: str | None = None,
     extra: TableData | None = None,
     min_element_rows: int | None = None,
+    test_share: float = TEST_SHARE,
     **parameters: Any,
 ) -> Training:
     """Prepare the public lists, or the table in `data_file`, and train. `parameters` are the estimator's: `seed`..."""
-    settings = {"model": model, **make_estimator(model, **parameters).get_params()}  # defaults are recorded too
+    settings = {"model": model, "test_share": test_share, **make_estimator(model, **parameters).get_params()}
     options: dict[str, Any] = {"source": "lists" if data_file is None else "own"}
     if min_element_rows is not None:
         options["min_element_rows"] = min_element_rows

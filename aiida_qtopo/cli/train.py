@@ -16,6 +16,7 @@ _FIGURES = {
     "balanced_accuracy": "balanced accuracy",
     "high_confidence_precision": "precision at high confidence",
     "high_confidence_recall": "recall at high confidence",
+    "calibration_error": "calibration error",
 }
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 
@@ -35,11 +36,17 @@ _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
     help="Your own table of formulas and labels, in place of the paper's data.",
 )
 @click.option("--label-column", metavar="NAME", help="The column of labels in --data, if it is not found by its name.")
+@click.option("--with-verdicts", is_flag=True, help="Also train on this profile's conclusive verdicts.")
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Fixes the split and the training.")
 @click.option(
     "--split",
     type=click.Choice(["random", "formula", "system"]),
     help="Keep rows of one formula, or one chemical system, on the same side.  [default: random; extended: formula]",
+)
+@click.option(
+    "--test-share",
+    type=click.FloatRange(0, 0.5),
+    help="The share of rows put aside for the test; 0 trains on all.  [default: the paper's 1,026 in 9,026]",
 )
 @click.option("--folds", type=click.IntRange(2, 50), help="Folds of the cross-validation.  [default: 10]")
 @click.option("--epochs", type=click.IntRange(1, 10_000), help="For hqcnn, cvnn and ann.  [default: 100]")
@@ -57,7 +64,9 @@ _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 )
 @json_option
 @profile_option
-def train(model: str, output: Path | None, qasm: Path | None, as_json: bool, **options: Any) -> None:
+def train(
+    model: str, output: Path | None, qasm: Path | None, with_verdicts: bool, as_json: bool, **options: Any
+) -> None:
     """Train a rule by the paper's protocol, with provenance.
 
     A test set is put aside, a model is trained for each of ten folds of the rest, and their rules are averaged.
@@ -73,7 +82,12 @@ def train(model: str, output: Path | None, qasm: Path | None, as_json: bool, **o
     from aiida_qtopo.calculations import training
     from aiida_qtopo.rule.circuit import write_qasm
 
-    trained = training.train(model, **{name: value for name, value in options.items() if value is not None})
+    given = {name: value for name, value in options.items() if value is not None}
+    if with_verdicts:
+        from aiida_qtopo.calculations.feedback import rows_from_verdicts
+
+        given["extra"] = rows_from_verdicts()
+    trained = training.train(model, **given)
     node, metrics = trained.model, trained.metrics.get_dict()
     try:
         if output:
@@ -120,7 +134,8 @@ def _summary(metrics: dict[str, Any]) -> str:
     training, data = metrics["training"], metrics["data"]
     qubits = f" on {training['qubits']} qubits" if "qubits" in training else ""
     added = f", {data['added']} of them from verdicts" if data["added"] else ""
-    rows = [[title, percent("validation", name), percent("test", name)] for name, title in _FIGURES.items()]
+    shown = {name: title for name, title in _FIGURES.items() if metrics["validation"][name] is not None}
+    rows = [[title, percent("validation", name), percent("test", name)] for name, title in shown.items()]
     headers = ["", *(f"{part} ({metrics[part]['rows']:,} rows)" for part in ("validation", "test"))]
     lines = [
         f"{training['model']}{qubits}, seed {training['seed']}, {training['split']} split: "

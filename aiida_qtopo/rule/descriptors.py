@@ -1,162 +1,207 @@
-"""The extended model's features: element statistics, electron counts and charge balance, from the formula alone.
+"""The extended model's features: stoichiometry, element statistics, electron counts and charge balance.
 
 No feature names an element. Each rests on places in the periodic table, so it has a meaning for untrained elements.
+Changing one changes the meaning of saved models: raise `ExtendedModel.FORMAT_VERSION` with it.
 """
+
+from functools import cached_property
 
 import numpy as np
 
-MAX_ATOMS = 400  # in the reduced formula; a composition that needs more counts as an alloy, with no parity
-MAX_DENOMINATOR = 24  # the least amount in such a formula
-BALANCED_ELEMENTS = 5  # the most abundant ones may take any of their charges, and further ones only their first
-CHARGES = 4
+PROPERTIES = (
+    "atomic_number", "period", "group", "valence", "electronegativity", "radius", "mendeleev_number",
+    "ionisation_energy", "melting_point",
+)  # fmt: skip
 GROUP_BLOCKS = (
-    (1, 1),
-    (2, 2),
-    (3, 3),
-    (4, 5),
-    (6, 7),
-    (8, 10),
-    (11, 12),
-    (13, 13),
-    (14, 14),
-    (15, 15),
-    (16, 16),
-    (17, 18),
-)
+    (1, 1), (2, 2), (3, 3), (4, 5), (6, 7), (8, 10), (11, 12), (13, 13), (14, 14), (15, 15), (16, 16), (17, 18),
+)  # fmt: skip
+MAX_ATOMS, MAX_LEAST_AMOUNT = 400, 60  # a composition that needs a larger formula is an alloy, and has no parity
+BALANCED_ELEMENTS = 5  # any further elements keep their first charge, so that the search stays small
+ANION_WINDOW = 0.35  # an element this close to the highest electronegativity can be an anion too
+PROTON_PARTNER = 2.5  # hydrogen is a cation beside an element this electronegative: from carbon on
 
-Table = dict[str, np.ndarray]
+Table = dict[str, np.ndarray]  # a value of each of the PROPERTIES for each element
+Features = dict[str, np.ndarray]
+
+
+class _Rows:
+    """Rows with the same number of elements. Arrays are (element, row), the most electronegative element first."""
+
+    def __init__(self, fractions: np.ndarray, table: Table) -> None:
+        elements = np.nonzero(fractions)[1].reshape(len(fractions), -1)
+        order = np.argsort(-table["electronegativity"][elements], axis=1, kind="stable")
+        elements = np.take_along_axis(elements, order, axis=1)
+        self.shares = np.take_along_axis(fractions, elements, axis=1).T
+        self.values = {name: table[name][elements.T] for name in PROPERTIES}
+        self.group, self.period, self.valence = (self.values[name] for name in ("group", "period", "valence"))
+        is_proton = (elements.T == 0) & (self.values["electronegativity"][0] > PROTON_PARTNER)
+        self.group[is_proton] = self.valence[is_proton] = 1
+        self.is_transition = self.in_groups(3, 11)
+        self.is_main = self.group >= 13
+        self.sp_valence = np.where(self.in_groups(10, 12), self.valence - 10, self.valence)  # d10 counts as core
+
+    def in_groups(self, first: int, last: int) -> np.ndarray:
+        return (first <= self.group) & (self.group <= last)
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        return (self.shares * values).sum(axis=0)
+
+    def per(self, amount: np.ndarray, kind: np.ndarray, cap: float) -> np.ndarray:
+        """`amount` for each atom of a kind; `cap` where there is none."""
+        share = self.mean(kind)
+        return np.minimum(np.divide(amount, share, out=np.full(len(share), float(cap)), where=share > 0), cap)
+
+    @cached_property
+    def atoms(self) -> np.ndarray:
+        """In the reduced formula; infinite for an alloy."""
+        atoms = np.full(self.shares.shape[1], np.inf)
+        least = self.shares.min(axis=0)
+        for amount in range(1, MAX_LEAST_AMOUNT + 1):
+            rows = np.flatnonzero(np.isinf(atoms) & (amount <= least * (MAX_ATOMS + 0.5)))
+            total = amount / least[rows]
+            amounts = self.shares[:, rows] * total
+            whole = (abs(amounts - amounts.round()) < 1e-6).all(axis=0)
+            atoms[rows[whole]] = total[whole].round()
+        return atoms
+
+    def count(self, per_atom: np.ndarray) -> np.ndarray:
+        """In the reduced formula."""
+        return (per_atom * np.minimum(self.atoms, MAX_ATOMS)).round()
+
+    def remainder(self, per_atom: np.ndarray, divisor: int) -> np.ndarray:
+        """Of that count; midway for an alloy."""
+        return np.where(np.isinf(self.atoms), (divisor - 1) / 2, self.count(per_atom) % divisor)
 
 
 def describe(fractions: np.ndarray, table: Table) -> np.ndarray:
-    """A row of features for each row of a `fraction_matrix`."""
+    """The features (feature, row) of the rows of a `fraction_matrix`."""
     counts = np.count_nonzero(fractions, axis=1)
-    features = None
-    for count in np.unique(counts):
-        rows = np.flatnonzero(counts == count)
-        own = fractions[rows]
-        elements = np.nonzero(own)[1].reshape(-1, count)
-        # The most electronegative element first, so that a feature can speak of "the anion".
-        order = np.argsort(-table["electronegativity"][elements], axis=1, kind="stable")
-        elements = np.take_along_axis(elements, order, axis=1)
-        part = _features(elements.T, np.take_along_axis(own, elements, axis=1).T, table)
-        if features is None:
-            features = np.empty((len(fractions), len(part)), dtype=np.float32)
-        # Rounded, so that Bi2Se3 and Bi0.4Se0.6 fall on the same side of every threshold.
-        features[rows] = np.array(list(part.values()), dtype=float).round(6).T
+    parts = [np.array(list(_features(fractions[counts == n], table).values()), float) for n in np.unique(counts)]
+    # Rounded, so that Bi2Se3 and Bi0.4Se0.6 fall on the same side of every threshold.
+    return np.hstack(parts).round(7)[:, np.argsort(np.argsort(counts, kind="stable"))]
+
+
+def feature_names(table: Table) -> list[str]:
+    return list(_features(np.ones((1, 1)), table))
+
+
+def _features(fractions: np.ndarray, table: Table) -> Features:
+    rows = _Rows(fractions, table)
+    return _stoichiometry(rows) | _statistics(rows) | _electron_counts(rows) | _charge_balance(rows)
+
+
+def _stoichiometry(rows: _Rows) -> Features:
+    """The amounts hint at the structure type, and so do the places of the elements that take each role in it."""
+    count, ones = len(rows.shares), np.ones(len(rows.atoms))
+    amounts = rows.count(rows.shares)
+    features = {
+        "elements": count * ones,
+        "log_atoms": np.log(rows.count(ones)),
+        "atoms_mod_2": rows.remainder(ones, 2),
+        "atoms_in_threes": rows.remainder(ones, 3) == 0,
+        "most_amount": amounts.max(axis=0),
+        "least_amount": amounts.min(axis=0),
+        "odd_amounts": rows.remainder(rows.shares, 2).sum(axis=0),
+        "cation_share": rows.shares[-1],
+    }
+    by_abundance = np.argsort(-rows.shares.round(9), axis=0, kind="stable")
+    by_electronegativity = np.indices(rows.shares.shape)[0]
+    for role, order, names in (
+        ("abundant", by_abundance, ("group", "period", "mendeleev_number")),
+        ("negative", by_electronegativity, ("group", "electronegativity", "mendeleev_number")),
+    ):
+        for rank in range(3):
+            slot = order[min(rank, count - 1)], np.arange(len(ones))
+            features[f"{role}_{rank}_share"] = rows.shares[slot] * (rank < count)
+            features |= {f"{role}_{rank}_{name}": rows.values[name][slot] for name in names}
     return features
 
 
-def _features(elements: np.ndarray, shares: np.ndarray, table: Table) -> dict[str, np.ndarray]:
-    """For rows with the same number of elements. Arrays are (element, row)."""
-    atoms = _atoms(shares)
-    features = {"elements": np.full(len(atoms), len(elements)), "log_atoms": np.log(np.where(atoms, atoms, MAX_ATOMS))}
-    features["largest_share"], features["anion_share"], features["cation_share"] = (
-        shares.max(axis=0),
-        shares[0],
-        shares[-1],
-    )
-    for name, column in table.items():
-        values = column[elements]
-        mean = (shares * values).sum(axis=0)
+def _statistics(rows: _Rows) -> Features:
+    features = {}
+    for name, values in rows.values.items():
+        mean = rows.mean(values)
         features |= {
             f"{name}_mean": mean,
-            f"{name}_spread": np.sqrt((shares * (values - mean) ** 2).sum(axis=0)),
+            f"{name}_spread": np.sqrt(rows.mean((values - mean) ** 2)),
             f"{name}_least": values.min(axis=0),
             f"{name}_most": values.max(axis=0),
             f"{name}_anion": values[0],
             f"{name}_cation": values[-1],
         }
-    group, valence, period = table["group"][elements], table["valence"][elements], table["period"][elements]
-    for first, last in GROUP_BLOCKS:
-        features[f"groups_{first}_{last}"] = (shares * ((first <= group) & (group <= last))).sum(axis=0)
-    is_open = (group >= 3) & (group <= 11)
-    features["transition_share"] = (shares * is_open).sum(axis=0)
-    features["f_share"] = (shares * ((group == 3) & (valence > 3))).sum(axis=0)
-    features["light_share"] = (shares * ((period <= 2) & (group >= 13))).sum(axis=0)
-    features["heavy_share"] = (shares * ((period >= 6) & (group >= 4))).sum(axis=0)
-    return (
-        features
-        | _electron_counts(shares, atoms, group, valence)
-        | _charge_balance(shares, atoms, group, valence, period, table["electronegativity"][elements])
-    )
-
-
-def _atoms(shares: np.ndarray) -> np.ndarray:
-    """Atoms in the reduced formula, or 0 where there are too many."""
-    atoms = np.zeros(shares.shape[1])
-    least = shares.min(axis=0)
-    for amount in range(1, MAX_DENOMINATOR + 1):
-        open_rows = np.flatnonzero((atoms == 0) & (amount <= least * (MAX_ATOMS + 0.5)))
-        total = amount / least[open_rows]
-        amounts = shares[:, open_rows] * total
-        whole = (abs(amounts - amounts.round()) < 1e-6).all(axis=0)
-        atoms[open_rows[whole]] = total[whole].round()
-    return atoms
-
-
-def _electron_counts(shares, atoms, group, valence) -> dict[str, np.ndarray]:
-    electrons = (shares * valence).sum(axis=0)
-    total = (electrons * atoms).round()
-    is_transition = (group >= 3) & (group <= 11)
-    transition = (shares * is_transition).sum(axis=0)
-    main = (shares * (group >= 13)).sum(axis=0)
-    sp = (shares * np.where((group >= 10) & (group <= 12), valence - 10, valence)).sum(axis=0)
-    late = (shares * ((group >= 6) & (group <= 11))).sum(axis=0)
-    return {
-        "odd_electrons": np.where(atoms, total % 2, 0.5),
-        "electrons_mod_4": np.where(atoms, total % 4 == 2, 0.25),
-        "sp_electrons": sp,
-        "octet_count": _ratio(sp, main, 16),
-        "electrons_per_transition": _ratio(electrons, transition, 40),
-        "eighteen_count": np.minimum(abs(_ratio(electrons, late, 40) - 18), 6),
+    features |= {f"groups_{first}_{last}": rows.mean(rows.in_groups(first, last)) for first, last in GROUP_BLOCKS}
+    for kind, members in (("transition", rows.is_transition), ("main", rows.is_main), ("s", rows.group <= 2)):
+        share = features[f"{kind}_share"] = rows.mean(members)
+        for name in ("group", "period", "electronegativity"):
+            features[f"{kind}_{name}"] = rows.mean(rows.values[name] * members) / np.where(share, share, 1)
+    negativity, volume = rows.values["electronegativity"], rows.mean(rows.values["radius"] ** 3)
+    return features | {
+        "5f_share": rows.mean((rows.group == 3) & (rows.valence > 3)),
+        "light_share": rows.mean(rows.is_main & (rows.period <= 2)),
+        "heavy_share": rows.mean((rows.period >= 6) & (rows.group >= 4)),
+        # Pauling's ionic character, over all pairs of atoms.
+        "ionicity": rows.mean(np.array([rows.mean(1 - np.exp(-((negativity - own) ** 2) / 4)) for own in negativity])),
+        "volume": volume,
+        "electron_density": features["valence_mean"] / volume,
     }
 
 
-def _ratio(top: np.ndarray, bottom: np.ndarray, cap: float) -> np.ndarray:
-    return np.minimum(np.divide(top, bottom, out=np.full(len(top), float(cap)), where=bottom > 0), cap)
+def _electron_counts(rows: _Rows) -> Features:
+    electrons, sp_electrons = rows.mean(rows.valence), rows.mean(rows.sp_valence)
+    return {
+        "electrons": rows.count(electrons),
+        "odd_electrons": rows.remainder(electrons, 2),
+        "electrons_mod_4_is_2": rows.remainder(electrons, 4) == 2,
+        "sp_electrons": sp_electrons,
+        "sp_electrons_mod_8": rows.remainder(sp_electrons, 8),
+        "octet_count": rows.per(sp_electrons, rows.is_main, 16),
+        "electrons_per_transition": rows.per(electrons, rows.is_transition, 40),
+        "distance_from_18": np.minimum(abs(rows.per(electrons, rows.in_groups(6, 11), 40) - 18), 6),
+    }
 
 
-def _charge_balance(shares, atoms, group, valence, period, chi) -> dict[str, np.ndarray]:
-    is_hydrogen = (period == 1) & (group == 17)
-    anion = np.where(is_hydrogen, -1, np.where(group >= 13, group - 18, np.where(group >= 10, group - 12, 0)))
-    highest = np.where((group >= 10) & (group <= 12), valence - 10, valence)
-    highest = np.where(group == 18, 0, highest)
-    is_p = (group >= 13) & (group <= 17) & ~is_hydrogen
-    lone_pair = np.where(is_p, valence - 2, highest)
-    # Filled t2g (d6) and square-planar d8 shells of the late transition metals are closed too.
-    is_late = (group >= 7) & (group <= 11)
-    second = np.where(is_late, np.where(group >= 9, group - 8, group - 6), lone_pair)
-    third = np.where(is_late & (group <= 10), group - 6, second)
-    highest = np.where(group == 9, -1, highest)
-    is_oxygen_like = (period == 2) & (group >= 16)
-    can_be_anion = (anion < 0) & ((group >= 13) | (chi >= chi[0] - 0.3))
-    states = np.stack([highest, second, third, np.where(can_be_anion, anion, highest)])
-    first = np.arange(len(shares))[:, None] == 0
-    states = np.where((first & (anion < 0) & (group >= 13)) | is_oxygen_like, anion, states)
-
-    sums = (shares * states[0])[BALANCED_ELEMENTS:].sum(axis=0)[None]
-    for index in range(min(len(shares), BALANCED_ELEMENTS)):
-        sums = (sums[:, None] + shares[index] * states[:, index]).reshape(-1, len(atoms))
+def _charge_balance(rows: _Rows) -> Features:
+    """Whether closed shells can make the formula neutral: if they can, it is likely an ordinary insulator."""
+    group, negativity = rows.group, rows.values["electronegativity"]
+    near_top = negativity >= negativity[0] - ANION_WINDOW
+    anion = np.where(rows.is_main, group - 18, np.where(group >= 10, group - 12, 0))
+    highest = np.where(group == 18, 0, rows.sp_valence)
+    lone_pair = np.where(rows.in_groups(13, 17) & (rows.period > 1), rows.valence - 2, highest)
+    # Octahedral d6, square-planar d8 and d10 are closed shells too.
+    charges = np.stack(
+        [
+            np.where(group == 9, -1, highest),
+            np.where(rows.in_groups(7, 11), group - np.where(group >= 9, 8, 6), lone_pair),
+            np.where(rows.in_groups(7, 11), group - np.where(group == 11, 8, 6), lone_pair),
+            np.where((anion < 0) & (rows.is_main | near_top), anion, highest),
+        ]
+    )
+    only_anion = (rows.period == 2) & (group >= 16)
+    only_anion[0] |= rows.is_main[0]
+    terms = rows.shares * np.where(only_anion, anion, charges)
+    sums = terms[0, BALANCED_ELEMENTS:].sum(axis=0)[None]
+    for choices in terms[:, :BALANCED_ELEMENTS].swapaxes(0, 1):
+        sums = (sums[:, None] + choices).reshape(-1, len(rows.atoms))
     sums = sums.round(9)
     nearest = np.take_along_axis(sums, abs(sums).argmin(axis=0)[None], axis=0)[0]
 
-    # The plainest picture: non-metals near the top are anions, and the rest give what they can.
-    is_anion = (group >= 13) & ((chi >= chi[0] - 0.35) | (group == 17) & ~is_hydrogen)
-    demand = -(shares * anion * is_anion).sum(axis=0)
-    excess = (shares * highest * ~is_anion).sum(axis=0) - demand
-    is_transition = (group >= 3) & (group <= 11)
-    transition = (shares * is_transition).sum(axis=0)
-    left = (shares * np.where(is_transition, valence, highest) * ~is_anion).sum(axis=0) - demand
+    # The plainest picture: the most electronegative non-metals fill their shells, and the rest give what they can.
+    is_anion = rows.is_main & (near_top | (group == 17))
+
+    def excess(given: np.ndarray) -> np.ndarray:
+        return rows.mean(np.where(is_anion, anion, given))
+
+    left_to_metals = excess(np.where(rows.is_transition, rows.valence, highest))
     return {
         "balanced": nearest == 0,
         "imbalance": nearest,
         "imbalance_size": abs(nearest),
-        "imbalance_per_formula": np.minimum(abs(nearest) * np.where(atoms, atoms, MAX_ATOMS), 8),
-        "excess": excess,
-        "excess_size": abs(excess),
-        "excess_with_lone_pairs": (shares * lone_pair * ~is_anion).sum(axis=0) - demand,
-        "anion_total_share": (shares * is_anion).sum(axis=0),
-        "d_electrons": np.maximum(_ratio(left, transition, 14), -4),
+        "imbalance_per_formula": np.minimum(rows.count(abs(nearest)), 8),
         "least_charge": sums.min(axis=0),
         "most_charge": sums.max(axis=0),
+        "anion_share": rows.mean(is_anion),
+        "excess": excess(highest),
+        "excess_size": abs(excess(highest)),
+        "excess_with_lone_pairs": excess(lone_pair),
+        "d_electrons": np.maximum(rows.per(left_to_metals, rows.is_transition, 14), -4),
     }

@@ -1,6 +1,7 @@
 """What the extended model knows of each element. It is stored in the model, so scoring needs no pymatgen."""
 
 import warnings
+from functools import cache
 
 import numpy as np
 from pymatgen.core import Element
@@ -16,21 +17,21 @@ _MEASURED = {
 }
 # Pauling's scale has no value for these three, and they neither give nor take electrons.
 _INERT_ELECTRONEGATIVITY = {"He": 4.2, "Ne": 4.8, "Ar": 3.2}
-_DIVALENT_F_BLOCK = ("Eu", "Yb", "No")
+# A hydride is like a halide, and these f-block metals are divalent.
+_ACTS_AS_GROUP = {"H": 17, "Eu": 2, "Yb": 2, "No": 2}
 _PERIOD_LENGTH = 32
 
 
+@cache
 def element_table() -> dict[str, np.ndarray]:
     """A value of each property for each element, from pymatgen."""
     elements = [Element(symbol) for symbol in ELEMENTS]
-    groups = np.array([element.group for element in elements])
-    valence = np.array([_valence(element) for element in elements])
+    groups = [_ACTS_AS_GROUP.get(element.symbol, element.group) for element in elements]
     table = {
         "atomic_number": np.arange(1, len(elements) + 1),
         "period": np.array([element.row for element in elements]),
-        # Hydrogen lacks one electron, as the halogens do, and is nothing like an alkali metal.
-        "group": np.where(np.array(ELEMENTS) == "H", 17, groups),
-        "valence": valence,
+        "group": np.array(groups),
+        "valence": np.array(list(map(_valence, elements, groups))),
     }
     table |= {name: _measured(elements, attribute) for name, attribute in _MEASURED.items()}
     for symbol, value in _INERT_ELECTRONEGATIVITY.items():
@@ -38,13 +39,11 @@ def element_table() -> dict[str, np.ndarray]:
     return {name: values.astype(float) for name, values in table.items()}
 
 
-def _valence(element: Element) -> int:
+def _valence(element: Element, group: int) -> int:
     """Electrons outside closed shells. 4f electrons count as core, and 5f electrons up to plutonium do not."""
-    if element.symbol == "He" or element.symbol in _DIVALENT_F_BLOCK:
-        return 2
     if Element.Ac.Z <= element.Z <= Element.Pu.Z:
         return element.Z - Element.Rn.Z
-    return element.group if element.group <= 12 else element.group - 10
+    return group if group <= 12 else group - 10
 
 
 def _measured(elements: list[Element], attribute: str) -> np.ndarray:

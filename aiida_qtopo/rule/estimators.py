@@ -5,12 +5,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.svm import SVC
+from sklearn.svm import LinearSVC
 from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
@@ -37,7 +37,7 @@ class FormulaClassifier(ClassifierMixin, BaseEstimator, ABC):
     After `fit`, `model_` is what can be saved, and `out_of_fold_scores_` and `fold_of_row_` describe the validation.
     """
 
-    name: str
+    name: ClassVar[str]
     high_confidence: float
     folds: int
     split: str
@@ -60,7 +60,7 @@ class FormulaClassifier(ClassifierMixin, BaseEstimator, ABC):
                 f"Training needs at least {MIN_ROWS_OF_A_LABEL} rows of each label, and has {topological} "
                 f"topological and {trivial} trivial ones."
             )
-        self._check_parameters()
+        self.check_parameters()
         rng = np.random.default_rng(self.seed)
         self.classes_ = np.array([0, 1])
         self.fold_of_row_ = fold_numbers(group_numbers(fractions, self.split), self.folds, rng)
@@ -82,12 +82,14 @@ class FormulaClassifier(ClassifierMixin, BaseEstimator, ABC):
         return (scores > 0).astype(int)
 
     def _description(self) -> dict[str, Any]:
-        parameters = {name: np.asarray(value).item() for name, value in self.get_params().items() if name != "progress"}
+        parameters = {name: np.asarray(value).item() for name, value in self.get_params().items()}
         return {"model": self.name, **parameters, "rows": len(self.fold_of_row_)}
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
         for name, value in self.get_params().items():
-            least = {"folds": 2, "seed": 0, "epochs": 1, "layers": 1, "hidden": 1, "batch_size": 1}.get(name)
+            least = {"folds": 2, "seed": 0, "epochs": 1, "layers": 1, "hidden": 1, "trees": 1, "batch_size": 1}.get(
+                name
+            )
             if least is not None and not (isinstance(value, int | np.integer) and value >= least):
                 raise Refusal(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
             if name in ("learning_rate", "gamma") and not 0 < value < np.inf:
@@ -160,6 +162,11 @@ def _score_out_of_reach(fold_tau: np.ndarray) -> float:
     return 1.01 * float(abs(np.linalg.eigvalsh((fold_tau + fold_tau.mT) / 2)).max()) or 1.0
 
 
+def progress(count: int, unit: str) -> Iterable[int]:
+    """A range that shows a bar, on a terminal only and once it has run for a while."""
+    return tqdm(range(count), "Training", unit=unit, leave=False, disable=None, delay=2)
+
+
 def shuffled_batches(rows: list[np.ndarray], size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
     """One epoch of row numbers (fold, row). A shorter fold repeats a few rows to keep in step."""
     length = max(map(len, rows))
@@ -179,10 +186,9 @@ class NetworkClassifier(RuleClassifier):
         epochs: int = 100,
         batch_size: int = 64,
         learning_rate: float = 0.01,
-        progress: bool = False,
     ) -> None:
         self.folds, self.split, self.seed = folds, split, seed
-        self.epochs, self.batch_size, self.learning_rate, self.progress = epochs, batch_size, learning_rate, progress
+        self.epochs, self.batch_size, self.learning_rate = epochs, batch_size, learning_rate
 
     @abstractmethod
     def _network(self, inputs: int) -> Network: ...
@@ -192,9 +198,7 @@ class NetworkClassifier(RuleClassifier):
     ) -> Margins:
         self.network_ = self._network(amplitudes.shape[1])
         initial = self.network_.initial(self.folds, rng).astype(np.float32)
-        epochs = tqdm(
-            range(self.epochs), "Training", unit="epoch", leave=False, disable=None if self.progress else True
-        )
+        epochs = progress(self.epochs, "epoch")
         batches = (batch for _ in epochs for batch in shuffled_batches(rows, self.batch_size, rng))
         # Single precision is enough for training; the rule is read off in double precision.
         self.parameters_ = self.network_.train(initial, amplitudes, labels, batches, self.learning_rate).astype(float)
@@ -225,10 +229,9 @@ class CVNN(NetworkClassifier):
         epochs: int = 100,
         batch_size: int = 64,
         learning_rate: float = 0.01,
-        progress: bool = False,
     ) -> None:
         self.hidden, self.folds, self.split, self.seed = hidden, folds, split, seed
-        self.epochs, self.batch_size, self.learning_rate, self.progress = epochs, batch_size, learning_rate, progress
+        self.epochs, self.batch_size, self.learning_rate = epochs, batch_size, learning_rate
 
     def _network(self, inputs: int) -> Network:
         return ComplexNetwork(inputs, self.hidden)
@@ -250,10 +253,9 @@ class HQCNN(NetworkClassifier):
         epochs: int = 100,
         batch_size: int = 64,
         learning_rate: float = 0.01,
-        progress: bool = False,
     ) -> None:
         self.layers, self.backend, self.folds, self.split, self.seed = layers, backend, folds, split, seed
-        self.epochs, self.batch_size, self.learning_rate, self.progress = epochs, batch_size, learning_rate, progress
+        self.epochs, self.batch_size, self.learning_rate = epochs, batch_size, learning_rate
 
     def _network(self, inputs: int) -> Network:
         if self.backend == "numpy":
@@ -284,7 +286,10 @@ class SVM(RuleClassifier):
     def topogivities(self, fractions: np.ndarray, labels: np.ndarray, elements: tuple[str, ...]) -> np.ndarray:
         """τ_E of one fit, on the scale of Ma et al. The fractions sum to 1, so the intercept stands for oxygen."""
         kept = np.array(elements) != "O" if len(elements) > 1 else np.array([True])
-        machine = SVC(kernel="linear", C=1 / (2 * self.gamma * len(labels))).fit(fractions[:, kept], labels)
+        # liblinear also penalises the intercept, which hardly moves τ, and is much faster than libsvm.
+        penalty = 1 / (2 * self.gamma * len(labels))
+        machine = LinearSVC(loss="hinge", C=penalty, tol=0.01, max_iter=200_000, random_state=self.seed)
+        machine.fit(fractions[:, kept], labels)
         tau = np.full(len(elements), machine.intercept_[0])
         tau[kept] += machine.coef_[0]
         return tau

@@ -38,6 +38,8 @@ def read_labels(path: str | Path, label_column: str | None = None) -> pd.DataFra
         raise Refusal(f"{path} has {len(table):,} rows; training takes at most {MAX_ROWS:,}.")
     cells = table[_label_column(table, label_column)].fillna("").astype(str).str.strip()
     unlabelled = cells.map(plain_name).isin(_NO_LABEL)
+    if unlabelled.all():
+        raise Refusal(f"{path} has no row with a label.")
     if unlabelled.any():
         logger.warning("Left out %d row(s) with no label, from row %d on.", unlabelled.sum(), unlabelled.idxmax())
     table, cells = table[~unlabelled], cells[~unlabelled]

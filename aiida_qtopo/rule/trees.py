@@ -5,9 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from aiida_qtopo.rule.rule import finite
-
 LEAF = -1
+_STEPS_BETWEEN_CHECKS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,12 +14,12 @@ class Tree:
     """Nodes in pre-order, so a split's left child is the next node. A row goes left if feature <= number."""
 
     features: np.ndarray  # LEAF for a leaf
-    numbers: np.ndarray  # a split's threshold, or a leaf's value
-    right: np.ndarray
+    numbers: np.ndarray  # whole numbers: a split's threshold, or a leaf's value
+    children: np.ndarray  # (node, left and right); a leaf is its own child
 
     @classmethod
     def from_preorder(cls, features: Any, numbers: Any, feature_count: int) -> Self:
-        features, numbers = np.array(features, dtype=np.intp), finite(numbers, "numbers")
+        features, numbers = np.array(features, dtype=np.intp), np.array(numbers, dtype=np.int32)
         open_branches = 1 + np.cumsum(np.where(features == LEAF, -1, 1))
         whole = len(features) and features.shape == numbers.shape == open_branches.shape
         if not (whole and open_branches[-1] == 0 and open_branches[:-1].all()):
@@ -31,16 +30,24 @@ class Tree:
         order = np.argsort(np.append(1, open_branches[:-1]), kind="stable")
         right = np.zeros_like(features)
         right[order[:-1]] = order[1:]
-        return cls(features, numbers, right)
+        nodes = np.arange(len(features))
+        return cls(features, numbers, np.where(features == LEAF, nodes, [nodes + 1, right]).T.copy())
+
+    @property
+    def leaf_range(self) -> tuple[int, int]:
+        leaves = self.numbers[self.features == LEAF]
+        return leaves.min(), leaves.max()
 
     def values(self, columns: np.ndarray) -> np.ndarray:
         """The leaf value for each row, from features (feature, row)."""
         count = columns.shape[1]
+        starts = np.maximum(self.features, 0) * count
         values, rows, nodes = np.empty(count), np.arange(count), np.zeros(count, dtype=np.intp)
         while len(rows):
-            features, numbers = self.features[nodes], self.numbers[nodes]
-            if (done := features == LEAF).any():
-                values[rows[done]] = numbers[done]
-                rows, nodes, features, numbers = (array[~done] for array in (rows, nodes, features, numbers))
-            nodes = np.where(columns.take(features * count + rows) <= numbers, nodes + 1, self.right[nodes])
+            for _ in range(_STEPS_BETWEEN_CHECKS):
+                goes_right = columns.take(starts.take(nodes) + rows) > self.numbers.take(nodes)
+                nodes = self.children.take(nodes + nodes + goes_right)
+            values[rows] = self.numbers.take(nodes)
+            going = np.flatnonzero(self.features.take(nodes) != LEAF)
+            rows, nodes = rows.take(going), nodes.take(going)
         return values
