@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 INTERRUPTED_STATUS = 130
 PROCESS_FAILED_STATUS = 3
+_BROKER_ATTEMPTS = 12
 
 
 def read_yaml(source: Path | str) -> Any:
@@ -154,14 +156,28 @@ class Launch:
             if not daemon.is_daemon_running:
                 click.echo("Starting the daemon; `verdi daemon stop` ends it.", err=True)
                 daemon.start_daemon(timeout=60)
+            _connect_to_broker()
             check_room_for_a_campaign()
             node = submit(builder)
-        except AiidaException as error:
+        except (AiidaException, ConnectionError) as error:
             raise Refusal(f"The daemon could not take the work: {error}") from error
         if self.as_json:
             echo_json({"pk": node.pk, "uuid": node.uuid})
         else:
             click.echo(f"Submitted as process {node.pk}. Follow it with `qtopo status`, and read `qtopo results`.")
+
+
+def _connect_to_broker() -> None:
+    """On a busy machine the broker of a new daemon takes longer than the ten seconds that AiiDA waits for it."""
+    from aiida.manage import get_manager
+
+    manager = get_manager()
+    for _ in range(_BROKER_ATTEMPTS - 1):
+        with suppress(ConnectionError):
+            manager.get_communicator()
+            break
+    if manager.get_runner().controller is None:  # made for something that needed no broker
+        manager.reset_runner()
 
 
 def _assigned(assignment: str) -> dict[str, Any]:

@@ -19,23 +19,25 @@ from aiida_qtopo.data.table import TableData
 from aiida_qtopo.data.verdict import VerdictData
 from aiida_qtopo.engines.base import Engine
 from aiida_qtopo.errors import Refusal
+from aiida_qtopo.results.wording import printable
 from aiida_qtopo.rule import columns
 from aiida_qtopo.structures.lookup import OK
 from aiida_qtopo.structures.naming import formula_of
 from aiida_qtopo.workflows.base import why_it_failed
 from aiida_qtopo.workflows.dry_run import write_inputs
+from aiida_qtopo.workflows.progress import AT_LIMIT_STATUS
 
 
-def show_campaign(node: orm.ProcessNode, as_json: bool) -> None:
+def show_campaign(node: orm.ProcessNode, row_numbers: np.ndarray, as_json: bool) -> None:
     keys = []
     if "matches" in node.outputs:
-        show_unscored(node.outputs.scores)
+        show_unscored(node.outputs.scores, row_numbers)
         keys = show_unverified(node.outputs.candidates, node.outputs.matches)
     show_verdicts(node, keys, as_json)
 
 
-def show_unscored(scores: TableData) -> None:
-    report_unscored_rows(columns.from_frame(scores.to_frame()), np.arange(1, scores.base.attributes.get("rows") + 1))
+def show_unscored(scores: TableData, row_numbers: np.ndarray) -> None:
+    report_unscored_rows(columns.from_frame(scores.to_frame()), row_numbers)
 
 
 def show_unverified(candidates: TableData, matches: TableData) -> list[str]:
@@ -46,6 +48,8 @@ def show_unverified(candidates: TableData, matches: TableData) -> list[str]:
     for match in matches.to_frame().to_dict("records"):
         if match["status"] != OK:
             click.echo(f"{formulas.pop(match['key'])} has no structure: {match['status']}", err=True)
+        elif isinstance(match["note"], str) and match["note"]:
+            click.echo(printable(f"{formulas[match['key']]} is {match['material_id']}: {match['note']}"), err=True)
     return list(formulas)
 
 
@@ -57,6 +61,9 @@ def show_verdicts(node: orm.ProcessNode, keys: Sequence[str], as_json: bool) -> 
         echo_json([v.to_dict() | {"pk": v.pk, "uuid": v.uuid, "evidence": v.evidence} for v in verdicts])
     elif verdicts:
         click.echo(verdict_table(verdicts))
+    if node.exit_status == AT_LIMIT_STATUS:
+        click.echo(f"{node.exit_message}.", err=True)
+        raise SystemExit(PROCESS_FAILED_STATUS)
     if not node.is_finished_ok or len(verdicts) < len(keys):
         cause = (
             why_it_failed(node) if not node.is_finished_ok else f"{len(keys) - len(verdicts)} ended without a verdict"

@@ -1,5 +1,6 @@
 """`qtopo run`."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,8 @@ from aiida_qtopo.cli.sources import query_options, source_options
 from aiida_qtopo.errors import Refusal
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from aiida_qtopo.data.table import TableData
 
 _PATH_OPTIONS = ("formulas", "source", "rule", "data", "overrides")
@@ -30,20 +33,34 @@ def _load_campaign(ctx: click.Context, _: click.Parameter, path: Path | None) ->
         parameter = parameters.get(str(name).replace("-", "_"))
         if parameter is None or parameter.name in (None, "campaign"):
             raise Refusal(f"{path}: `{name}` is not an option of `qtopo run`. See `qtopo run --help`.")
+        if parameter.name == "formulas" and not value:  # or the whole discovery set would be run in their place
+            raise Refusal(f"{path}: `formulas` is empty. Give a file or a list of formulas.")
+        if value is None:
+            continue
         takes_many = parameter.multiple or parameter.nargs == -1
         items = value if takes_many and isinstance(value, list) else [value]
-        if parameter.name in _PATH_OPTIONS:
-            items = [_beside(path, item) for item in items]
+        items = [_as_typed(path, name, str(parameter.name), item) for item in items]
         ctx.default_map[str(parameter.name)] = items if takes_many else items[0]
 
 
-def _beside(campaign: Path, value: Any) -> Any:
-    """A file named in a campaign is looked for beside it."""
-    return str(campaign.parent / value) if isinstance(value, str) and (campaign.parent / value).exists() else value
+def _as_typed(campaign: Path, name: str, parameter: str, value: Any) -> Any:
+    """As text, so that it is checked like the command line's. A file that it names is looked for beside it."""
+    if parameter == "overrides" and isinstance(value, Mapping):
+        return value
+    if isinstance(value, Mapping | list):
+        raise Refusal(f"{campaign}: `{name}` takes what --{name} takes, not {value}. Settings go under `overrides`.")
+    beside = campaign.parent / str(value)
+    is_there = os.path.exists if parameter == "source" else os.path.isfile  # a folder `Bi` does not hide the formula
+    return str(beside if parameter in _PATH_OPTIONS and is_there(beside) else value)
+
+
+def _or_the_campaigns(ctx: click.Context, _: click.Parameter, formulas: tuple[str, ...]) -> tuple[str, ...]:
+    """click takes no arguments for a value, and would not look at the defaults."""
+    return formulas or tuple((ctx.default_map or {}).get("formulas", ()))
 
 
 @click.command()
-@click.argument("formulas", nargs=-1, metavar="[FORMULA... | FILE]")
+@click.argument("formulas", nargs=-1, metavar="[FORMULA... | FILE]", callback=_or_the_campaigns)
 @click.option(
     "--campaign",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
@@ -54,6 +71,7 @@ def _beside(campaign: Path, value: Any) -> Any:
 )
 @click.option("--label", default="", help="A name for the campaign.")
 @click.option("--column", metavar="NAME", help="FILE's column of formulas.")
+@click.option("--sheet", metavar="NAME", help="The sheet, if FILE is a workbook.")
 @click.option("--rule", metavar="FILE|PK|shipped", help="Use this rule, and train none.")
 @click.option("--data", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="Train on your own labels.")
 @click.option("--with-verdicts", is_flag=True, help="Also train on this profile's conclusive verdicts.")
@@ -72,6 +90,7 @@ def run(
     formulas: tuple[str, ...],
     label: str,
     column: str | None,
+    sheet: str | None,
     rule: str | None,
     data: Path | None,
     with_verdicts: bool,
@@ -94,7 +113,7 @@ def run(
     """
     from aiida import orm
 
-    from aiida_qtopo.cli.outcome import show_campaign, show_dry_run, show_unverified
+    from aiida_qtopo.cli.outcome import show_campaign, show_dry_run, show_unscored, show_unverified
     from aiida_qtopo.engines.choice import load_engine
     from aiida_qtopo.workflows.screen_and_verify import ScreenAndVerifyWorkChain, find_candidates
 
@@ -106,7 +125,7 @@ def run(
     launch = Launch.take(options)
     open_profile()
     inputs = launch.inputs() | {"source": orm.Dict(source), "selection": orm.Dict(options)}
-    inputs["formulas"] = _formulas(formulas, column, source, query)
+    inputs["formulas"], row_numbers = _formulas(formulas, column, sheet, source, query)
     inputs["rule"] = _rule(rule, data, with_verdicts, seed)
     if options["rank_by"] == "p_extended" or options["min_probability"] is not None:
         from aiida_qtopo.data.rule import ExtendedModelData
@@ -116,17 +135,24 @@ def run(
 
     if launch.dry_run:
         tables, structures = find_candidates(inputs)
+        show_unscored(tables["scores"], row_numbers)
         show_unverified(tables["candidates"], tables["matches"])
         return show_dry_run(load_engine(inputs["codes"], inputs["settings"].get_dict()), structures, launch.as_json)
     builder = ScreenAndVerifyWorkChain.get_builder()
     builder._update(inputs, weigh_cost=not ignore_cost, metadata={"label": label})
     if node := launch.start(builder):
-        show_campaign(node, launch.as_json)
+        show_campaign(node, row_numbers, launch.as_json)
 
 
 def _formulas(
-    formulas: tuple[str, ...], column: str | None, source: dict[str, Any], query: dict[str, Any] | None
-) -> "TableData":
+    formulas: tuple[str, ...],
+    column: str | None,
+    sheet: str | None,
+    source: dict[str, Any],
+    query: dict[str, Any] | None,
+) -> "tuple[TableData, np.ndarray]":
+    """With each row's number as its user counts it: in a file, from the title and the header."""
+    import numpy as np
     from aiida import orm
 
     from aiida_qtopo.calculations.structures import list_materials
@@ -136,10 +162,13 @@ def _formulas(
     from aiida_qtopo.rule.reading import read_table
 
     if formulas:
-        return TableData(read_table(formulas, column))
+        rows = read_table(formulas, column, sheet)
+        return TableData(rows), rows.index.to_numpy()
     if query is not None:
-        return list_materials(orm.Dict(source), orm.Dict(query))
-    return prepare_data(TableData(read_lists()), orm.Dict({"source": "lists"}))["discovery"]
+        table = list_materials(orm.Dict(source), orm.Dict(query))
+    else:
+        table = prepare_data(TableData(read_lists()), orm.Dict({"source": "lists"}))["discovery"]
+    return table, np.arange(1, table.base.attributes.get("rows") + 1)
 
 
 def _rule(name: str | None, data: Path | None, with_verdicts: bool, seed: int) -> Any:

@@ -6,8 +6,8 @@ import numpy as np
 from pymatgen.core import Element, Structure
 
 from aiida_qtopo.errors import Refusal
-from aiida_qtopo.structures.standard import MAX_DISPLACEMENT_ANGSTROM
-from aiida_qtopo.structures.symmetrise import find_symmetry, has_inversion
+from aiida_qtopo.structures.standard import standardise
+from aiida_qtopo.structures.symmetrise import EXACT_ANGSTROM, Cell, find_symmetry, has_inversion
 
 _MESH_POINTS_TIMES_VOLUME = (2 * math.pi / 0.2) ** 3  # Å³, at the default spacing
 _POINTS_OFF_THE_MESH = 20  # the path and the wave functions, in passes of a whole self-consistent run
@@ -18,14 +18,13 @@ _NODE_SEARCH_FACTOR = 3
 def estimated_cost(crystal: Structure) -> float:
     """k-points × plane waves × bands, in units in which silicon is about 1. The same for any cell of the crystal."""
     try:
-        cell = (crystal.lattice.matrix, crystal.frac_coords, np.array(crystal.atomic_numbers))
-        rotations = find_symmetry(cell, MAX_DISPLACEMENT_ANGSTROM).rotations
-    except Refusal:
+        crystal = standardise(crystal).structure
+        cell = Cell(crystal.lattice.matrix, crystal.frac_coords, np.array(crystal.atomic_numbers))
+        rotations = find_symmetry(cell, EXACT_ANGSTROM).rotations
+    except Refusal:  # its verification will say why
         rotations = np.eye(3, dtype=int)[None]
-    order, centrosymmetric = len(np.unique(rotations, axis=0)), has_inversion(rotations)
-    primitive_cells = len(rotations) / order
-    volume = crystal.volume / primitive_cells
-    bands = sum(map(_valence_electrons, crystal.species)) / primitive_cells
+    order, centrosymmetric, volume = len(rotations), has_inversion(rotations), crystal.volume
+    bands = sum(_valence_electrons(Element.from_Z(number)) for number in crystal.atomic_numbers)
 
     laue_order = order if centrosymmetric else 2 * order
     kpoints = _MESH_POINTS_TIMES_VOLUME / volume / laue_order + _POINTS_OFF_THE_MESH

@@ -13,7 +13,6 @@ from aiida.engine import ExitCode, ProcessState, while_
 
 from aiida_qtopo.data.table import TableData
 from aiida_qtopo.data.verdict import VerdictData
-from aiida_qtopo.errors import Refusal
 from aiida_qtopo.structures.cost import estimated_cost
 from aiida_qtopo.workflows.base import EngineWorkChain, why_it_failed
 from aiida_qtopo.workflows.capacity import MORE_SLOTS, Budget, daemon_places, default_cap, running_for_others
@@ -136,8 +135,8 @@ class VerifyManyWorkChain(EngineWorkChain):
             structure = orm.load_node(self._structures[key])
             try:
                 cleared = preflight(self.engine, structure)
-            except Refusal:
-                return structure, key, 0.0  # its own WorkChain records the refusal
+            except Exception:  # its own WorkChain records the cause, and the others go on
+                return structure, key, 0.0
             return structure, cleared.fingerprint, estimated_cost(cleared.standard.get_pymatgen_structure())
 
         return examine
