@@ -1,9 +1,10 @@
 """The band structure of a verification."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from aiida import orm
@@ -27,8 +28,8 @@ class Bands:
     electrons: int
 
     @classmethod
-    def from_nodes(cls, bands: orm.BandsData, path: orm.KpointsData, filling: orm.Dict) -> "Bands":
-        energies_ev = bands.get_bands()
+    def from_outputs(cls, outputs: Mapping[str, Any]) -> "Bands":
+        energies_ev, path, filling = outputs["bands"].get_bands(), outputs["path"], outputs["filling"]
         energies_ev = energies_ev.reshape(energies_ev.shape[-2:]) - filling["fermi_ev"]
         return cls(path.get_kpoints(cartesian=True), path.labels, energies_ev, filling["electrons"])
 
@@ -39,7 +40,7 @@ def band_figure(verdict: VerdictData) -> Figure:
     fields = verdict.to_dict()
     if "bands" not in outputs:
         raise Refusal(f"The verification of {fields['formula']} ended before its band structure: {fields['reason']}")
-    return draw_bands(Bands.from_nodes(outputs["bands"], outputs["path"], outputs["filling"]), title(fields))
+    return draw_bands(Bands.from_outputs(outputs), title(fields))
 
 
 def verification_outputs(verdict_uuids: Sequence[str]) -> dict[str, dict[str, orm.Data]]:

@@ -15,10 +15,12 @@ from aiida_qtopo.rule.writing import write_csv, write_table
 
 
 def export(frame: pd.DataFrame, target: Path | str | BinaryIO) -> None:
-    """JSON or TSV if the name ends so, else CSV. No cell of a CSV or TSV file is a formula to a spreadsheet."""
+    """CSV, TSV or JSON by the name; CSV for a stream. No cell of a CSV or TSV file is a formula to a spreadsheet."""
     if not isinstance(target, Path | str):
         return write_csv(_flat(frame), target)
     path = Path(target)
+    if path.suffix.lower() not in (".csv", ".tsv", ".json"):
+        raise Refusal(f"The name `{path}` must end in .csv, .tsv or .json. Spreadsheets open the first two.")
     if path.suffix.lower() != ".json":
         return write_table(_flat(frame), path)
     with writing(path):

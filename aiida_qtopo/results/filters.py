@@ -1,5 +1,6 @@
 """Which candidates and verdicts a question is about."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -31,6 +32,8 @@ class Filters:
 
     def select(self, ledger: Ledger) -> list[Row]:
         """The ledger's candidates, and its unproposed rows, that pass."""
+        if any(limit is not None and math.isnan(limit) for limit in (self.min_score, self.max_score)):
+            raise Refusal("A limit on the score must be a number.")
         rows = ledger.candidates + ledger.unproposed
         if self.campaign is not None:
             campaigns = named(self.campaign, ledger.campaigns, "campaign")

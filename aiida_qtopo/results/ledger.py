@@ -4,13 +4,17 @@ Processes are recognised by their entry points, since importing the WorkChains w
 Rows name nodes by UUID and are ordered by time, so they are the same in any profile that imports them.
 """
 
+import json
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 from aiida import orm
+from aiida.manage import get_manager
+from aiida.repository import File
 
 from aiida_qtopo.data.rule import RuleData
 from aiida_qtopo.data.table import TableData
@@ -23,7 +27,7 @@ VERIFICATION = {"process_type": "aiida.workflows:qtopo.verify"}
 
 SCORE_FIELDS = ("g_q", "prediction", "high_confidence", "seen_in_training", "p_extended")
 _NOT_THE_USERS = {*SCORE_FIELDS, "key", "formula", "status", "spacegroup", "material_id"}
-_STATE = ("attributes.process_state", "attributes.exit_status", "attributes.exit_message", "attributes.exception")
+STATE = ("attributes.process_state", "attributes.exit_status", "attributes.exit_message", "attributes.exception")
 _OLDEST_FIRST = ["ctime", "uuid"]
 
 
@@ -42,20 +46,24 @@ class Ending:
 
     def __str__(self) -> str:
         if self.state == "excepted":
-            last_line = (self.exception or "").strip().rpartition("\n")[2]
+            last_line = (self.exception or "").strip().rpartition("\n")[2].removeprefix("aiida_qtopo.errors.Refusal: ")
             return f"raised an exception: {last_line.rstrip('.')}"
         if self.state == "finished":
             return f"failed: {self.exit_message or self.exit_status}".rstrip(".") if self.exit_status else "finished"
         return "was killed" if self.state == "killed" else "is running"
 
-    @classmethod
-    def of(cls, node: orm.ProcessNode) -> "Ending":
-        return cls(*(node.base.attributes.get(name.partition(".")[2], None) for name in _STATE))
-
 
 def records(frame: pd.DataFrame) -> list[Row]:
     """The rows as plain Python values, with None for every kind of gap."""
     return frame.astype(object).where(frame.notna(), None).to_dict("records")  # type: ignore[return-value,call-overload]
+
+
+def read_json(files: Mapping[Any, Row]) -> dict[Any, Any]:
+    """The one file of each of many nodes, from their `repository_metadata`. Loading the nodes would query for each."""
+    keys = {name: next(iter(File.from_serialized(tree).objects.values())).key for name, tree in files.items()}
+    repository = get_manager().get_profile_storage().get_repository()
+    contents = {key: stream.read() for key, stream in repository.iter_object_streams(list(set(keys.values())))}
+    return {name: json.loads(contents[key]) for name, key in keys.items()}
 
 
 class Ledger:
@@ -75,7 +83,7 @@ class Ledger:
         """By UUID, oldest first. `verdict` is a UUID, or None."""
         returned = _verifications(project="uuid").append(VerdictData, with_incoming="verification", project="uuid")
         verdicts = {verification: verdict for verification, verdict in returned.all()}
-        query = _verifications(project=["uuid", "label", "ctime", *_STATE]).order_by({"verification": _OLDEST_FIRST})
+        query = _verifications(project=["uuid", "label", "ctime", *STATE]).order_by({"verification": _OLDEST_FIRST})
         return {
             uuid: {"uuid": uuid, "label": label, "time": time, "ending": Ending(*state), "verdict": verdicts.get(uuid)}
             for uuid, label, time, *state in query.all()
@@ -95,11 +103,11 @@ class Ledger:
     @cached_property
     def campaigns(self) -> dict[str, Row]:
         """By UUID, oldest first."""
-        query = _campaigns(["uuid", "id", "label", "ctime", *_STATE]).order_by({"campaign": _OLDEST_FIRST})
+        query = _campaigns(["uuid", "id", "label", "ctime", *STATE]).order_by({"campaign": _OLDEST_FIRST})
         query.append(RuleData, with_outgoing="campaign", edge_filters={"label": "rule"}, project="uuid")
         return {
             uuid: {"uuid": uuid, "pk": pk, "label": label, "time": time, "ending": Ending(*state)}
-            | {"rule": self.rules[rule]["uuid"]}
+            | {"rule": self.rules[rule]["uuid"], "rule_node": rule}
             for uuid, pk, label, time, *state, rule in query.all()
         }
 
@@ -109,15 +117,15 @@ class Ledger:
         query = _campaigns("uuid").append(
             TableData,
             with_incoming="campaign",
-            project="*",
+            project="repository_metadata",
             edge_filters={"label": {"in": ["candidates", "matches"]}},
             edge_project="label",
         )
         tables: dict[tuple[str, str], list[Row]] = defaultdict(list)
-        for campaign, table, name in query.all():
-            tables[campaign, name] = records(table.to_frame())
+        for place, cells in read_json({(campaign, name): files for campaign, files, name in query.all()}).items():
+            tables[place] = [dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True)]
 
-        started, returned = _by_key(orm.WorkChainNode), _by_key(VerdictData)
+        started, returned = dict(self._started), dict(_by_key(VerdictData))
         rows = []
         for uuid, campaign in self.campaigns.items():
             matches = {match["key"]: match for match in tables[uuid, "matches"]}
@@ -146,7 +154,7 @@ class Ledger:
     @cached_property
     def unproposed(self) -> list[Row]:
         """Like `candidates`, for what no campaign proposed: the verdicts and verifications of given structures."""
-        taken = {row[name] for row in self.candidates for name in ("verification", "verdict_uuid")}
+        taken = {row["verdict_uuid"] for row in self.candidates} | {uuid for _, uuid in self._started}
         makers = {row["verdict"]: row for row in self.verifications.values()}
         pairs: list[tuple[Any, Any]] = [(row, makers.get(uuid)) for uuid, row in self.verdicts.items()]
         pairs = [pair for pair in pairs if pair[0]["uuid"] not in taken]
@@ -165,6 +173,11 @@ class Ledger:
             | _outcome(verdict, verification)
             for verdict, verification in pairs
         ]
+
+    @cached_property
+    def _started(self) -> list[tuple[tuple[str, str], str]]:
+        """A candidate is there twice if a worker died while submitting it. The later one counts."""
+        return _by_key(orm.WorkChainNode)
 
 
 def _outcome(verdict: Row | None, verification: Row | None, match: Any = None, campaign: Any = None) -> Row:
@@ -198,9 +211,10 @@ def _verifications(project: Any) -> orm.QueryBuilder:
     return orm.QueryBuilder().append(orm.WorkChainNode, filters=VERIFICATION, tag="verification", project=project)
 
 
-def _by_key(kind: type[orm.Node]) -> dict[tuple[str, str], str]:
+def _by_key(kind: type[orm.Node]) -> list[tuple[tuple[str, str], str]]:
     """The UUIDs of the verifications that campaigns started, or the verdicts they have, by campaign and candidate."""
     query = _campaigns("uuid")
     query.append(orm.WorkChainNode, with_incoming="campaign", edge_filters={"label": "verify"}, tag="batch")
-    query.append(kind, with_incoming="batch", project="uuid", edge_project="label")
-    return {(campaign, label.removeprefix("verdicts__")): uuid for campaign, uuid, label in query.all()}
+    query.append(kind, with_incoming="batch", project="uuid", edge_project="label", tag="node")
+    found = query.order_by({"node": _OLDEST_FIRST}).all()
+    return [((campaign, label.removeprefix("verdicts__")), uuid) for campaign, uuid, label in found]

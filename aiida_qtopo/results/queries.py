@@ -19,7 +19,7 @@ PUBLIC_FIELDS = (
     *("formula", "spacegroup", "verdict", "topological", "reason", "indicators", "z2", "weyl_nodes"),
     *("direct_gap_ev", "indirect_gap_ev"),
 )
-_METHOD_FIELDS = (
+METHOD_FIELDS = (
     *("warnings", "failure", "spacegroup_before_relaxation", "relaxation_strain", "geometries", "moment_bohr"),
     *("engine", "protocol"),
 )
@@ -59,7 +59,7 @@ def verdicts(ledger: Ledger | None = None, **filters: Any) -> pd.DataFrame:
         for uuid, verdict in ledger.verdicts.items()
         if uuid in first
     ]
-    frame = _frame(rows, (*PUBLIC_FIELDS, *_PROPOSAL_FIELDS, "campaigns", *_METHOD_FIELDS, "time", "uuid"))
+    frame = _frame(rows, (*PUBLIC_FIELDS, *_PROPOSAL_FIELDS, "campaigns", *METHOD_FIELDS, "time", "uuid"))
     return frame.set_axis(pd.Index([row["pk"] for row in rows], name="pk"))
 
 

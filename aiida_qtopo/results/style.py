@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from aiida_qtopo.results.wording import VERDICT_NAMES, subscripted
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
-BLUE, ORANGE, GREY = "#0072B2", "#D55E00", "#555555"
+BLUE, ORANGE, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#555555"
 
 
 def new_figure(width_inches: float, height_inches: float) -> Figure:

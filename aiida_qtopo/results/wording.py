@@ -14,6 +14,13 @@ VERDICT_NAMES = {
     "trivial": "trivial",
     "inconclusive": "inconclusive",
 }
+OUTCOME_NAMES = {  # of a candidate that has no verdict
+    "failed": "failed",
+    "no_structure": "no structure",
+    "stopped": "stopped",
+    "running": "still running",
+    "waiting": "waiting for its turn",
+}
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
 

@@ -116,8 +116,8 @@ def invented_crystal(formula):
     return Structure(Lattice.tetragonal(4.0, 3.0 * len(species)), species, [[0, 0, z] for z in heights])
 
 
-def invented_rule(tau=None, default=30.0):
+def invented_rule(tau=None, default=30.0, symbols=ELEMENTS[:83]):
     """A rule without pairs, so a score is the mean τ of the atoms. `tau` maps elements to their own values."""
-    elements = tuple(ELEMENTS[:83])
+    elements = tuple(symbol for symbol in ELEMENTS if symbol in symbols)
     matrix = np.diag([float((tau or {}).get(symbol, default)) for symbol in elements])
     return Rule(elements, matrix, matrix[None], np.triu(np.ones_like(matrix, int)), np.array([]), {"model": "invented"})

@@ -1,0 +1,187 @@
+"""A material's story, from the data that trained the rule to its verdict, as plain values."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from aiida import orm
+from aiida.common import LinkType
+
+from aiida_qtopo.data.rule import RuleData
+from aiida_qtopo.data.table import TableData
+from aiida_qtopo.data.verdict import VerdictData
+from aiida_qtopo.errors import Refusal
+from aiida_qtopo.results.filters import Filters, Identifier, find_node, verdict_of
+from aiida_qtopo.results.ledger import SCORE_FIELDS, STATE, Ending, Ledger, Row, read_json
+from aiida_qtopo.results.queries import METHOD_FIELDS, PUBLIC_FIELDS
+from aiida_qtopo.rule.explain import explain
+from aiida_qtopo.rule.rule import Rule
+from aiida_qtopo.workflows.usage import TAKEN_OVER_EXTRA
+
+_PK_OR_UUID = re.compile(r"[0-9]+|[0-9a-f]{8}[0-9a-f-]*")
+_CALLS = {"type": {"in": [LinkType.CALL_WORK.value, LinkType.CALL_CALC.value]}}
+_Place = tuple[str, tuple[str, ...]]
+_TEST_FIGURES = ("accuracy", "precision", "recall")
+
+
+def why(material: Identifier) -> list[Row]:
+    """The story of each verdict, and of each candidate without one, that a formula or a node stands for.
+
+    The node may be a verdict, a verification or one of its jobs, or a whole campaign.
+    """
+    ledger = Ledger()
+    if isinstance(material, str) and not _PK_OR_UUID.fullmatch(material):
+        return stories(Filters(formula=material).select(ledger), ledger)
+    node = find_node(material)
+    if node is None:
+        raise Refusal(f"There is no node {material} in this profile. `qtopo results` lists the verdicts.")
+    rows = Filters().select(ledger)
+    related = _related(node, ledger)
+    asked = [row for row in rows if related & {row["verdict_uuid"], row["verification"], row["campaign"]}]
+    if not asked and node.uuid not in ledger.campaigns:
+        raise Refusal(f"Node {material} is no verdict, verification or campaign. `qtopo results` lists the verdicts.")
+    verdicts = {row["verdict_uuid"] for row in asked} - {None}
+    return stories([row for row in rows if row["verdict_uuid"] in verdicts or row in asked], ledger)
+
+
+def stories(rows: Sequence[Row], ledger: Ledger) -> list[Row]:
+    """One for each verdict among the ledger's `rows`, with every proposal of it, and one for each row without."""
+    makers = {row["verdict"]: uuid for uuid, row in ledger.verifications.items() if row["verdict"]}
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row["verdict_uuid"] or id(row)].append(row)
+    verifications = [makers.get(first["verdict_uuid"], first["verification"]) for first, *_ in groups.values()]
+
+    jobs, structures = _jobs(set(filter(None, verifications))), _structures(set(filter(None, verifications)))
+    files = _among(VerdictData, {row["verdict_uuid"] for row in rows}, ["uuid", "repository_metadata"]).all()
+    evidence = read_json({uuid: tree for uuid, tree in files})
+    rule_nodes = {ledger.campaigns[row["campaign"]]["rule_node"] for row in rows if row["campaign"]}
+    rules, trainings = load_rules(rule_nodes), _trainings(rule_nodes)
+
+    def proposal(row: Row) -> Row:
+        campaign = ledger.campaigns[row["campaign"]]
+        rule, training = rules[campaign["rule_node"]], trainings.get(campaign["rule_node"], {})
+        return {
+            "campaign": {"uuid": campaign["uuid"], "label": campaign["label"], "key": row["key"]},
+            "data_set": training.get("data_set"),
+            "rule": {"uuid": row["rule"], "test": training.get("test")}
+            | {name: rule.training.get(name) for name in ("model", "seed", "rows")},
+            "score": {name: row[name] for name in SCORE_FIELDS} | {"shares": _shares(rule, row)},
+            "source": {name: value for name, value in row["match"].items() if name != "key"},
+            "reused": bool(row["verdict_uuid"]) and not row["verification"],
+            "own_columns": row["own"],
+        }
+
+    told = []
+    for group, verification in zip(groups.values(), verifications, strict=True):
+        first, verdict = group[0], verdict_of(group[0], ledger)
+        told.append(
+            {name: (verdict or first)[name] for name in ("formula", "spacegroup")}
+            | {name: first[name] for name in ("outcome", "cause")}
+            | {
+                "proposals": [proposal(row) for row in group if row["campaign"]],
+                "structure": structures.get(verification),
+                "verification": verification,
+                "jobs": jobs.get(verification, []),
+                "evidence": evidence.get(first["verdict_uuid"], {}),
+                "verdict": {name: verdict.get(name) for name in (*PUBLIC_FIELDS, *METHOD_FIELDS, "uuid")}
+                if verdict
+                else None,
+            }
+        )
+    return told
+
+
+def load_rules(uuids: Collection[str]) -> dict[str, Rule]:
+    return {uuid: node.to_rule() for uuid, node in _among(RuleData, uuids, ["uuid", "*"]).all()}
+
+
+def _shares(rule: Rule, row: Row) -> list[Row]:
+    return [] if row["g_q"] is None else [asdict(term) for term in explain(rule, row["formula"]).terms]
+
+
+def _related(node: orm.Node, ledger: Ledger) -> set[str]:
+    """The verification that a job belongs to; for a batch of verifications, those and their verdicts."""
+    if not isinstance(node, orm.ProcessNode):
+        return {node.uuid}
+    process: orm.ProcessNode | None = node
+    while process is not None and process.uuid not in ledger.verifications:
+        process = process.caller
+    if process is not None:
+        return {process.uuid, ledger.verifications[process.uuid]["verdict"]} - {None}
+    return {node.uuid, *(link.node.uuid for link in node.base.links.get_outgoing())}
+
+
+def _among(kind: type[orm.Node], uuids: Collection[str | None], project: Any) -> orm.QueryBuilder:
+    wanted = [uuid for uuid in uuids if uuid]
+    filters = {"uuid": {"in": wanted}} if wanted else {"id": -1}  # AiiDA refuses an empty list
+    return orm.QueryBuilder().append(kind, filters=filters, project=project, tag="start")
+
+
+def _jobs(verifications: Collection[str]) -> dict[str | None, list[Row]]:
+    """Each verification's jobs in the order of their start. It takes a query for each level of WorkChains."""
+    # By process: each verification that it serves, with the call labels that lead from there to it.
+    places: dict[str, list[_Place]] = defaultdict(list)
+    level: dict[str, list[_Place]] = {uuid: [(uuid, ())] for uuid in verifications}
+    while level:
+        query = _among(orm.WorkflowNode, level, "uuid")
+        query.append(orm.ProcessNode, with_incoming="start", project="uuid", edge_filters=_CALLS, edge_project="label")
+        steps = query.all()
+        # A step that was taken over from an earlier verification has no link from this one.
+        for caller, taken in _among(orm.WorkflowNode, level, ["uuid", f"extras.{TAKEN_OVER_EXTRA}"]).all():
+            steps += [[caller, child, label] for label, child in (taken or {}).items()]
+        called = defaultdict(list)
+        for caller, child, label in steps:
+            called[child] += [(verification, (*path, label)) for verification, path in level[caller]]
+        level = dict(called)
+        for child, found in level.items():
+            places[child] += found
+
+    query = _among(orm.CalcJobNode, places, ["uuid", "attributes.process_label", *STATE])
+    query.append(orm.Computer, with_node="start", project="hostname")
+    jobs = defaultdict(list)
+    for uuid, name, *state, hostname in query.order_by({"start": ["ctime", "uuid"]}).all():
+        job = {"calculation": name, "computer": hostname, "state": str(Ending(*state)), "uuid": uuid}
+        for verification, path in places[uuid]:
+            jobs[verification].append(_step(*path) | job)
+    return dict(jobs.items())
+
+
+def _step(outer: str, *inner: str) -> Row:
+    """The rest of the call labels are an engine's own business, such as its restarts."""
+    if outer.startswith("topology_"):
+        return {"step": inner[0], "geometry": outer.removeprefix("topology_")}
+    return {"step": outer, "geometry": None}
+
+
+def _structures(verifications: Collection[str]) -> dict[str | None, Row]:
+    """What each verification was given."""
+    query = _among(orm.WorkflowNode, verifications, "uuid")
+    query.append(orm.StructureData, with_outgoing="start", project=["uuid", "attributes.source", "attributes.sites"])
+    return {
+        verification: {"uuid": uuid, "source": source, "sites": len(sites)}
+        for verification, uuid, source, sites in query.all()
+    }
+
+
+def _trainings(rules: Collection[str]) -> dict[str, Row]:
+    """For the rules that were trained in this graph: the data set, and the figures on its test rows."""
+    query = _among(RuleData, rules, "uuid").append(orm.CalcFunctionNode, with_outgoing="start", tag="training")
+    query.append(orm.Dict, with_incoming="training", edge_filters={"label": "metrics"}, project="attributes")
+    query.append(TableData, with_outgoing="training", edge_filters={"label": "labelled"}, project="uuid", tag="table")
+    found = query.all()
+
+    query = _among(TableData, [table for *_, table in found], "uuid")
+    query.append(orm.CalcFunctionNode, with_outgoing="start", tag="preparing")
+    query.append(TableData, with_outgoing="preparing", edge_filters={"label": "rows"}, project="label")
+    origins = {table: label for table, label in query.all()}
+    return {
+        rule: {
+            "data_set": {"uuid": table, "origin": origins.get(table)}
+            | {name: metrics["data"][name] for name in ("rows", "topological", "added")},
+            "test": {name: metrics["test"][name] for name in _TEST_FIGURES},
+        }
+        for rule, metrics, table in found
+    }

@@ -1,0 +1,131 @@
+import json
+import os
+import shutil
+
+import pytest
+from PIL import Image
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.wait import WebDriverWait
+
+from tests.results.world import HYPERLINK, IMAGE, LABEL, SCRIPT
+
+QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
+
+
+@pytest.fixture(scope="module")
+def downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
+
+
+@pytest.fixture(scope="module")
+def page(report_file, downloads, tmp_path_factory):
+    chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if not chromium or not (driver := shutil.which("chromedriver")):
+        pytest.skip("needs Chromium and its driver (Debian: chromium, chromium-driver)")
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    arguments = ["--headless", *QUIET.split(), "--disable-sync", "--disable-dev-shm-usage", "--window-size=1400,1000"]
+    arguments += [f"--user-data-dir={tmp_path_factory.mktemp('chromium')}", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    for argument in arguments + ["--no-sandbox"] * (os.geteuid() == 0):  # it does not start as root otherwise
+        options.add_argument(argument)
+    options.add_experimental_option("prefs", {"download.default_directory": str(downloads)})
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+        browser.get("about:blank")
+        browser.get_log("performance")  # that of the start page
+        browser.get(report_file.as_uri())
+        yield browser
+        assert browser.get_log("browser") == []
+
+
+def column(page, name):
+    """The cells of the rows that are shown."""
+    script = """
+        const table = document.getElementById("materials");
+        const index = [...table.rows[0].cells].findIndex((cell) => cell.textContent === arguments[0]);
+        return [...table.tBodies[0].rows].filter((row) => row.offsetHeight).map((row) => row.cells[index].textContent);
+    """
+    return page.execute_script(script, name)
+
+
+def sort_by(page, name):
+    page.find_element(By.XPATH, f"//table[@id='materials']//button[.='{name}']").click()
+    return column(page, name)
+
+
+def test_it_loads_with_no_error_and_no_request(page, report_file):
+    assert page.get_log("browser") == []
+    events = [json.loads(entry["message"])["message"] for entry in page.get_log("performance")]
+    urls = [event["params"]["request"]["url"] for event in events if event["method"] == "Network.requestWillBeSent"]
+    assert [url for url in urls if not url.startswith("data:")] == [report_file.as_uri()]
+    widths = page.execute_script("return [...document.images].map((image) => image.naturalWidth)")
+    assert len(widths) == 6  # two rules; bands of two materials; Wilson loops; Weyl nodes
+    assert min(widths) > 300
+
+
+def test_sorting(page):
+    scores = ["−30.0", "9.0", "25.0", *["30.0"] * 6, "65.0", "100.0"]
+    assert sort_by(page, "g^Q") == [*scores, "", ""]
+    assert sort_by(page, "g^Q") == [*reversed(scores), "", ""]
+    assert column(page, "Formula")[:2] == ["TaAs", "SnTe"]
+    assert sort_by(page, "Formula")[:3] == ["Bi₂Se₃", "Bi₂Se₃", "BiSb"]
+
+
+def test_the_search_box(page):
+    box = page.find_element(By.ID, "search")
+    box.send_keys("bi2se3 second")
+    assert column(page, "Formula") == ["Bi₂Se₃"]
+    box.send_keys("\b" * 13)
+    assert len(column(page, "Formula")) == 13
+
+
+def test_the_users_text_stays_text(page):
+    assert {HYPERLINK, SCRIPT, IMAGE} <= set(column(page, "note"))
+    assert "-1.5" in column(page, SCRIPT)
+    assert LABEL in column(page, "Campaign")
+    assert page.execute_script("return document.querySelectorAll('script, b, img:not([src^=data])').length") == 1
+    assert "hacked" not in page.title
+
+
+def test_a_formula_leads_to_its_evidence_and_uuids(page, world, qtopo):
+    [story] = json.loads(qtopo("why", "SnTe", "--json").stdout)
+    page.find_element(By.LINK_TEXT, "SnTe").click()
+    article = page.find_element(By.CSS_SELECTOR, "article:target")
+    article.find_element(By.TAG_NAME, "summary").click()
+    text = article.text
+    for fact in ("z4 = 3", story["verdict"]["uuid"], story["verification"], *(job["uuid"] for job in story["jobs"])):
+        assert fact in text
+
+
+def test_the_summaries(page):
+    assert "GeTe" in page.find_element(By.ID, "disagreements").text
+    assert "The verification was killed." in page.find_element(By.ID, "failures").text
+    rule = page.find_element(By.CLASS_NAME, "rule").text
+    assert "hit rate of 67%" in rule
+    assert "Left out: 1 inconclusive, 2 failed, 1 without a structure and 2 unfinished" in rule
+    assert "Plots were left out for the last 5" in page.find_element(By.TAG_NAME, "section").text
+
+
+def test_a_plot_is_saved_from_the_page(page, downloads):
+    page.find_element(By.CSS_SELECTOR, "article [data-save=png]").click()
+    [path] = WebDriverWait(page, 60, 0.1).until(lambda _: list(downloads.glob("TaAs_*_bands.png")))
+    with Image.open(path) as image:
+        assert image.width > 1500
+        assert image.convert("L").getextrema() == (0, 255)
+
+
+def test_each_plot_is_also_a_pdf(report_file):
+    paths = list(report_file.with_name("figures").iterdir())
+    kinds = sorted(path.name.split("_", 2)[2].removesuffix(".pdf") for path in paths)
+    assert kinds == ["bands", "bands", "nodes", "periodic_table", "periodic_table", "wilson_loops"]
+    for path in paths:
+        assert path.read_bytes().startswith(b"%PDF")
+        assert b"/Type3" not in path.read_bytes()
+
+
+def test_a_filter_on_the_verdict_does_not_flatter_the_hit_rate(world, qtopo, tmp_path):
+    path = tmp_path / "report.html"
+    assert "Materials: 1." in qtopo("report", "-o", path, "--verdict", "weyl_semimetal", "--max-plotted", 0).stderr
+    assert "hit rate of 67%" in path.read_text()
+    assert "Cannot write" in qtopo("report", "-o", tmp_path / "no" / "report.html", status=1).stderr
