@@ -14,8 +14,10 @@ from aiida_qtopo.data.verdict import VerdictData
 from aiida_qtopo.errors import Refusal
 from aiida_qtopo.results.ledger import VERIFICATION
 from aiida_qtopo.results.style import BLUE, GREY, ORANGE, new_figure, title
+from aiida_qtopo.structures.standard import band_path
 
 _GREEK = {"GAMMA": "Γ", "DELTA": "Δ", "LAMBDA": "Λ", "SIGMA": "Σ"}
+_FINE_SPACING = 0.005  # Å⁻¹
 _MARGIN_EV = 2.0  # shown beyond the band edges
 _CROWDED = 0.03  # of the axis: closer labels go on two lines
 
@@ -23,7 +25,8 @@ _CROWDED = 0.03  # of the axis: closer labels go on two lines
 @dataclass(frozen=True)
 class Bands:
     kpoints: np.ndarray  # Cartesian, Å⁻¹
-    labels: Sequence[tuple[int, str]]  # labels on adjacent points mark a jump
+    labels: Sequence[tuple[int, str]]
+    jumps: Sequence[int]  # the points after which the path goes on elsewhere
     energies_ev: np.ndarray  # (k-points, bands), from the Fermi level
     electrons: int
 
@@ -31,7 +34,14 @@ class Bands:
     def from_outputs(cls, outputs: Mapping[str, Any]) -> "Bands":
         energies_ev, path, filling = outputs["bands"].get_bands(), outputs["path"], outputs["filling"]
         energies_ev = energies_ev.reshape(energies_ev.shape[-2:]) - filling["fermi_ev"]
-        return cls(path.get_kpoints(cartesian=True), path.labels, energies_ev, filling["electrons"])
+        # Labels on adjacent points mark a jump, or a segment too short for a third point. A finer path tells which.
+        on_fine_path = _adjacent(band_path(outputs["structure"].get_pymatgen_structure(), _FINE_SPACING).labels)
+        jumps = [index for index, names in _adjacent(path.labels).items() if names in on_fine_path.values()]
+        return cls(path.get_kpoints(cartesian=True), path.labels, jumps, energies_ev, filling["electrons"])
+
+
+def _adjacent(labels: Sequence[tuple[int, str]]) -> dict[int, tuple[str, str]]:
+    return {first: (name, other) for (first, name), (second, other) in pairwise(labels) if second == first + 1}
 
 
 def band_figure(verdict: VerdictData) -> Figure:
@@ -60,7 +70,7 @@ def verification_outputs(verdict_uuids: Sequence[str]) -> dict[str, dict[str, or
 def draw_bands(bands: Bands, heading: str = "") -> Figure:
     """Bands up to the filling are blue and the rest orange, since the verdict is about the gap between the two."""
     steps = np.linalg.norm(np.diff(bands.kpoints, axis=0), axis=1)
-    jumps = [first for (first, _), (second, _) in pairwise(bands.labels) if second == first + 1]
+    jumps = list(bands.jumps)
     steps[jumps] = 0
     distance = np.r_[0, steps.cumsum()]
     # A NaN at each jump lifts the pen.
@@ -79,7 +89,8 @@ def draw_bands(bands: Bands, heading: str = "") -> Figure:
     ticks: dict[float, dict[str, None]] = {}
     for index, label in bands.labels:
         ticks.setdefault(distance[index], {})[_pretty(label)] = None
-    names, last_on_top = [], -np.inf
+    names: list[str] = []
+    last_on_top = -np.inf
     for place, labels in ticks.items():
         name = "|".join(labels)
         room = _CROWDED * distance[-1] * (1 + len(name) + len(names[-1].strip() if names else "")) / 4

@@ -60,7 +60,7 @@ def records(frame: pd.DataFrame) -> list[Row]:
 
 def read_json(files: Mapping[Any, Row]) -> dict[Any, Any]:
     """The one file of each of many nodes, from their `repository_metadata`. Loading the nodes would query for each."""
-    keys = {name: next(iter(File.from_serialized(tree).objects.values())).key for name, tree in files.items()}
+    keys = {name: str(next(iter(File.from_serialized(tree).objects.values())).key) for name, tree in files.items()}
     repository = get_manager().get_profile_storage().get_repository()
     contents = {key: stream.read() for key, stream in repository.iter_object_streams(list(set(keys.values())))}
     return {name: json.loads(contents[key]) for name, key in keys.items()}

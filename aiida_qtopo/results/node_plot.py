@@ -63,7 +63,12 @@ def draw_nodes(
 
     def mark(points: np.ndarray, marker: str, colour: str, label: str, hollow: bool = False) -> None:
         # Partners of opposite chirality are often closer than a marker is wide, so one is a ring around the other.
-        style = {"marker": marker, "linestyle": "", "color": colour, "markersize": 6.5 if hollow else 3.5}
+        style: dict[str, Any] = {
+            "marker": marker,
+            "linestyle": "",
+            "color": colour,
+            "markersize": 6.5 if hollow else 3.5,
+        }
         style |= {"markerfacecolor": "none" if hollow else colour, "markeredgewidth": 0.9}
         space.plot(*points.T, **style)
         above.plot(*points.T[:2], label=label, **style)

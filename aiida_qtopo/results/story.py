@@ -132,7 +132,7 @@ def _jobs(verifications: Collection[str]) -> dict[str | None, list[Row]]:
         # A step that was taken over from an earlier verification has no link from this one.
         for caller, taken in _among(orm.WorkflowNode, level, ["uuid", f"extras.{TAKEN_OVER_EXTRA}"]).all():
             steps += [[caller, child, label] for label, child in (taken or {}).items()]
-        called = defaultdict(list)
+        called: dict[str, list[_Place]] = defaultdict(list)
         for caller, child, label in steps:
             called[child] += [(verification, (*path, label)) for verification, path in level[caller]]
         level = dict(called)

@@ -4,6 +4,7 @@ from aiida import orm
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from aiida_qtopo.calculations.kpoints import planned_kpoints
 from aiida_qtopo.errors import Refusal
 from aiida_qtopo.results import queries
 from aiida_qtopo.results.band_plot import Bands, band_figure, draw_bands
@@ -11,6 +12,7 @@ from aiida_qtopo.results.figures import figures
 from aiida_qtopo.results.node_plot import draw_nodes, orbit
 from aiida_qtopo.results.style import BLUE, ORANGE
 from aiida_qtopo.results.wilson_plot import draw_wilson_loops
+from aiida_qtopo.structures.standard import standardise
 from aiida_qtopo.topology.crystal import Crystal
 from tests.results.world import invented_planes, tantalum_arsenide
 
@@ -34,7 +36,7 @@ def test_bands_from_a_verdict_node(world):
 def test_a_jump_in_the_path_takes_no_room_and_is_not_bridged():
     kpoints = np.outer([0, 1, 2, 10, 11, 12], [1, 0, 0])
     labels = [(0, "GAMMA"), (2, "U"), (3, "K"), (5, "SIGMA_0")]
-    [axes] = draw_bands(Bands(kpoints, labels, np.tile([-4.0, 5.0], (6, 1)), electrons=1)).axes
+    [axes] = draw_bands(Bands(kpoints, labels, [2], np.tile([-4.0, 5.0], (6, 1)), electrons=1)).axes
     assert list(axes.get_xticks()) == [0, 2, 4]
     assert [label.get_text() for label in axes.get_xticklabels()] == ["Γ", "U|K", "Σ₀"]
     assert [line.get_color() for line in axes.lines[:2]] == [BLUE, ORANGE]
@@ -42,14 +44,16 @@ def test_a_jump_in_the_path_takes_no_room_and_is_not_bridged():
     assert axes.get_ylim()[0] < -4 < 5 < axes.get_ylim()[1]
 
 
-def test_energies_count_from_the_fermi_level(aiida_profile):
-    path, bands = orm.KpointsData(), orm.BandsData()
-    path.set_cell(np.eye(3))
-    path.set_kpoints([[0, 0, 0], [0.5, 0, 0]], labels=[(0, "GAMMA"), (1, "X")])
+def test_energies_count_from_the_fermi_level_and_a_short_segment_is_no_jump(aiida_profile):
+    structure = orm.StructureData(pymatgen=standardise(TAAS).structure)
+    path, bands = planned_kpoints(structure, 0.1)["bands"], orm.BandsData()
     bands.set_kpointsdata(path)
-    bands.set_bands([[[6.0, 8.0], [5.0, 9.0]]])  # with a spin axis, as some parsers give
-    read = Bands.from_outputs({"bands": bands, "path": path, "filling": {"fermi_ev": 7.0, "electrons": 1}})
-    assert read.energies_ev.tolist() == [[-1, 1], [-2, 2]]
+    bands.set_bands([[[6.0, 9.0]] * len(path.get_kpoints())])  # with a spin axis, as some parsers give
+    filling = {"fermi_ev": 7.0, "electrons": 1}
+    read = Bands.from_outputs({"structure": structure, "bands": bands, "path": path, "filling": filling})
+    assert read.energies_ev[0].tolist() == [-1, 2]
+    names = [label.get_text().strip() for label in draw_bands(read).axes[0].get_xticklabels()]
+    assert names == ["Γ", "X", "P", "N", "Γ", "M", "S|S₀", "Γ|X", "R|G", "M"]
 
 
 def test_the_24_nodes_of_tantalum_arsenide():
