@@ -5,6 +5,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -31,6 +32,7 @@ DECIMALS = 6
 Margins = Callable[[np.ndarray], np.ndarray]  # from amplitudes (row, element) to outputs (fold, row)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class FormulaClassifier(ClassifierMixin, BaseEstimator, ABC):
     """Takes formulas, and labels that are 1 for topological and 0 for trivial.
 
@@ -38,11 +40,12 @@ class FormulaClassifier(ClassifierMixin, BaseEstimator, ABC):
     """
 
     name: ClassVar[str]
-    high_confidence: float
-    folds: int
-    split: str
-    seed: int
-    model_: Any
+    high_confidence: ClassVar[float]
+
+    folds: int = 10
+    split: str = "random"
+    seed: int = 0
+    model_: Any = field(init=False)
 
     @abstractmethod
     def _fit(self, fractions: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> None: ...
@@ -174,21 +177,13 @@ def shuffled_batches(rows: list[np.ndarray], size: int, rng: np.random.Generator
     return (order[:, start : start + size] for start in range(0, length, size))
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class NetworkClassifier(RuleClassifier):
     """Trained by Adam on the cross-entropy. `network_` and `parameters_` are the trained networks themselves."""
 
-    def __init__(
-        self,
-        *,
-        folds: int = 10,
-        split: str = "random",
-        seed: int = 0,
-        epochs: int = 100,
-        batch_size: int = 64,
-        learning_rate: float = 0.01,
-    ) -> None:
-        self.folds, self.split, self.seed = folds, split, seed
-        self.epochs, self.batch_size, self.learning_rate = epochs, batch_size, learning_rate
+    epochs: int = 100
+    batch_size: int = 64
+    learning_rate: float = 0.01
 
     @abstractmethod
     def _network(self, inputs: int) -> Network: ...
@@ -214,48 +209,26 @@ class ANN(NetworkClassifier):
         return LinearNetwork(inputs)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class CVNN(NetworkClassifier):
     """A complex linear layer on √f with `hidden` outputs, their squared moduli, and a linear layer."""
 
     name = "cvnn"
 
-    def __init__(
-        self,
-        *,
-        hidden: int = 4,
-        folds: int = 10,
-        split: str = "random",
-        seed: int = 0,
-        epochs: int = 100,
-        batch_size: int = 64,
-        learning_rate: float = 0.01,
-    ) -> None:
-        self.hidden, self.folds, self.split, self.seed = hidden, folds, split, seed
-        self.epochs, self.batch_size, self.learning_rate = epochs, batch_size, learning_rate
+    hidden: int = 4
 
     def _network(self, inputs: int) -> Network:
         return ComplexNetwork(inputs, self.hidden)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class HQCNN(NetworkClassifier):
     """The hybrid quantum-classical network, on the `numpy` simulator or on `vqnet`."""
 
     name = "hqcnn"
 
-    def __init__(
-        self,
-        *,
-        layers: int = 2,
-        backend: str = "numpy",
-        folds: int = 10,
-        split: str = "random",
-        seed: int = 0,
-        epochs: int = 100,
-        batch_size: int = 64,
-        learning_rate: float = 0.01,
-    ) -> None:
-        self.layers, self.backend, self.folds, self.split, self.seed = layers, backend, folds, split, seed
-        self.epochs, self.batch_size, self.learning_rate = epochs, batch_size, learning_rate
+    layers: int = 2
+    backend: str = "numpy"
 
     def _network(self, inputs: int) -> Network:
         if self.backend == "numpy":
@@ -275,13 +248,13 @@ class HQCNN(NetworkClassifier):
         return super()._description() | {"qubits": self.network_.circuit.qubits, "circuits": circuits}
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class SVM(RuleClassifier):
     """The baseline of Ma et al.: a linear support vector machine on the atomic fractions."""
 
     name = "svm"
 
-    def __init__(self, *, gamma: float = 1.28e-6, folds: int = 10, split: str = "random", seed: int = 0) -> None:
-        self.gamma, self.folds, self.split, self.seed = gamma, folds, split, seed
+    gamma: float = 1.28e-6
 
     def topogivities(self, fractions: np.ndarray, labels: np.ndarray, elements: tuple[str, ...]) -> np.ndarray:
         """τ_E of one fit, on the scale of Ma et al. The fractions sum to 1, so the intercept stands for oxygen."""

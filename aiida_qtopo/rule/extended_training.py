@@ -1,6 +1,6 @@
 """Training the extended model."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ SLOPE_LIMITS = (0.05, 2.0)
 LIKENESS_SCALES = {"group": 2.5, "period": 2.5, "valence": 2.5, "electronegativity": 0.8}
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Extended(FormulaClassifier):
     """Trees on formula features. Its score is the log-odds of being topological, for any element.
 
@@ -36,8 +37,8 @@ class Extended(FormulaClassifier):
     name = "extended"
     high_confidence = float(logit(HIGH_PROBABILITY))
 
-    def __init__(self, *, trees: int = 240, folds: int = 10, split: str = "formula", seed: int = 0) -> None:
-        self.trees, self.folds, self.split, self.seed = trees, folds, split, seed
+    trees: int = 240
+    split: str = "formula"
 
     def predict_proba(self, X: Any) -> np.ndarray:
         return expit(np.outer(self.decision_function(X), [-1, 1]))
