@@ -128,7 +128,7 @@ def reproduce(seeds: int, output: Path, epochs: int) -> str:
         settings = {} if model == "svm" else {"epochs": epochs}
         trainings[name] = [train(model, seed=seed, **settings) for seed in range(seeds)]
     runs = {name: [training.metrics.get_dict() for training in own] for name, own in trainings.items()}
-    rules = {name: [training.model.to_model() for training in own] for name, own in trainings.items()}
+    rules = {name: [training.model.get_model() for training in own] for name, own in trainings.items()}
     pictures = {
         "periodic_table": rule_plots.periodic_table(rules["HQCNN"][0]),
         "pair_map": rule_plots.pair_map(rules["HQCNN"][0]),

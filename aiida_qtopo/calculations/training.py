@@ -22,7 +22,7 @@ ALGORITHM_VERSION = 1
 @calcfunction
 def prepare_data(
     rows: TableData, settings: orm.Dict, extra: TableData | None = None, version: int = ALGORITHM_VERSION
-) -> dict[str, TableData]:
+) -> dict[str, Any]:
     """The `labelled` set and, where they have rows, the `discovery`, `recall_check` and `rare` sets.
 
     `settings` holds `source`, which is `lists` if `rows` are the public lists and `own` if they are the user's, and
@@ -44,7 +44,7 @@ def train_rule(
     recall_check: TableData | None = None,
     rare: TableData | None = None,
     version: int = ALGORITHM_VERSION,
-) -> dict[str, orm.Data]:
+) -> dict[str, Any]:
     """A `rule`, or an `extended_model`, and its `metrics`.
 
     `settings` holds `model`, `test_share` and the parameters of that estimator, the seed included.

@@ -1,7 +1,7 @@
 """`qtopo train`."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -80,6 +80,7 @@ def train(
     _check_outputs(model, output, qasm, options["data_file"])
     open_profile()
     from aiida_qtopo.calculations import training
+    from aiida_qtopo.data.rule import RuleData
     from aiida_qtopo.rule.circuit import write_qasm
 
     given = {name: value for name, value in options.items() if value is not None}
@@ -91,9 +92,9 @@ def train(
     node, metrics = trained.model, trained.metrics.get_dict()
     try:
         if output:
-            node.to_model().save(output)
+            node.get_model().save(output)
         if qasm:
-            write_qasm(node.to_model(), qasm)
+            write_qasm(cast(RuleData, node).to_rule(), qasm)
     except OSError as cause:
         raise Refusal(f"Cannot write {cause.filename}: {cause.strerror}. The model is node {node.pk}.") from cause
 

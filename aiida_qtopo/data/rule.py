@@ -32,11 +32,13 @@ class RuleData(_ModelData):
     def to_rule(self) -> Rule:
         return Rule.from_json(self._json(), name=f"Node {self.pk}")
 
-    to_model = to_rule
+    get_model = to_rule
 
 
 class ExtendedModelData(_ModelData):
     """The extended model: trees on formula features, with a calibrated probability."""
 
-    def to_model(self) -> ExtendedModel:
+    def get_model(self) -> ExtendedModel:
         return ExtendedModel.from_json(self._json(), name=f"Node {self.pk}")
+
+    to_model = get_model  # type: ignore[assignment]

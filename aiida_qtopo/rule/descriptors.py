@@ -118,7 +118,7 @@ def _stoichiometry(rows: _Rows) -> Features:
 
 
 def _statistics(rows: _Rows) -> Features:
-    features = {}
+    features: Features = {}
     for name, values in rows.values.items():
         mean = rows.mean(values)
         features |= {

@@ -85,7 +85,7 @@ class ExtendedModel(JsonDocument):
         if list(fields["features"]) != names:
             raise ValueError("its features are not the ones that this version computes")
         forest, boosted = (
-            [Tree.from_preorder(*tree, feature_count=len(names)) for tree in fields[part].values()]
+            [Tree.from_preorder(features, numbers, len(names)) for features, numbers in fields[part].values()]
             for part in ("forest", "boosted")
         )
         if not forest or any(not 0 <= n * FOREST_UNIT <= 1 for tree in forest for n in tree.leaf_range):

@@ -46,7 +46,7 @@ def test_extra_rows_are_an_input_of_the_data_set():
     extra = TableData(pd.DataFrame({"formula": ["FeO"], "spacegroup": [225], "label": [1]}))
     training = train("ann", data_file="labels.csv", extra=extra, epochs=1)
     assert training.labelled.creator.inputs.extra.uuid == extra.uuid
-    assert "Fe" in training.model.to_model().elements
+    assert "Fe" in training.model.get_model().elements
     assert training.discovery is None
 
 
@@ -54,7 +54,7 @@ def test_an_extended_model_is_trained_stored_and_used():
     training = train("extended", data_file="labels.csv", trees=10, folds=2, test_share=0)
     assert training.model.creator.outputs.extended_model.uuid == training.model.uuid
     assert training.metrics["test"]["accuracy"] is None
-    training.model.to_model().save("model.json")
+    training.model.get_model().save("model.json")
     scores = run("screen Ta3Nb NaCl --extended-model model.json --output scores.csv")
     assert scores.exit_code == 0
     assert pd.read_csv("scores.csv")["p_extended"].round().tolist() == [1, 0]
