@@ -25,7 +25,7 @@ def screen_formulas(
 
     `settings` does not change the scores: it records where the rows came from.
     """
-    extended = None if model is None else model.to_model()
+    extended = None if model is None else model.get_model()
     return TableData(columns.to_frame(screen_table(columns.from_frame(table.to_frame()), rule.to_rule(), extended)))
 
 

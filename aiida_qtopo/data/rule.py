@@ -40,5 +40,3 @@ class ExtendedModelData(_ModelData):
 
     def get_model(self) -> ExtendedModel:
         return ExtendedModel.from_json(self._json(), name=f"Node {self.pk}")
-
-    to_model = get_model  # type: ignore[assignment]
