@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from aiida import orm
 from aiida.engine import ProcessBuilder
-from aiida.plugins import WorkflowFactory
 from pymatgen.core import Element
 from pymatgen.symmetry.analyzer import SpacegroupAnalyzer
 
@@ -68,7 +67,7 @@ class VaspEngine(Engine):
     @classmethod
     def assign_codes(cls, codes: Sequence[orm.AbstractCode]) -> dict[str, orm.AbstractCode]:
         """A build that is not named is the computer's only one. vasp_ncl can stand in for vasp_std."""
-        computer = codes[0].computer
+        computer: Any = codes[0].computer
         usable = [code for code in codes if _build(code) != "gam"]
         if not usable:
             raise Refusal(f"{codes[0].full_label} is VASP for the Γ point alone. Name vasp_ncl with --code.")
@@ -127,12 +126,14 @@ class VaspEngine(Engine):
         return self._step(self._inputs("spin_polarised", structure, {"MAGMOM": moments, "NBANDS": bands}))
 
     def relax(self, structure: orm.StructureData) -> ProcessBuilder:
+        from aiida_qtopo.engines.vasp_processes import VaspCellWorkChain
+
         ours = {"NBANDS": self._self_consistent_bands(structure) // 2}
         inputs = self._inputs("relax", structure, ours | ({"IVDW": 11} if self.settings["dispersion"] else {}))
         incar = inputs["parameters"]["incar"]
         # aiida-vasp checks the forces itself, and would never finish if VASP is not asked to remove them.
         removes_forces = incar["ediffg"] < 0 and incar.get("isif") not in (5, 6, 7)
-        builder = WorkflowFactory("qtopo.vasp.relax").get_builder()
+        builder: Any = VaspCellWorkChain.get_builder()
         builder.structure = inputs.pop("structure")
         builder.vasp = inputs
         builder.relax_settings = _STEADY | {"force_cutoff": -incar["ediffg"] if removes_forces else 1e3}
@@ -252,7 +253,9 @@ class VaspEngine(Engine):
 
     @staticmethod
     def _step(inputs: Mapping[str, Any]) -> ProcessBuilder:
-        builder = WorkflowFactory("qtopo.vasp.step").get_builder()
+        from aiida_qtopo.engines.vasp_processes import VaspStepWorkChain
+
+        builder = VaspStepWorkChain.get_builder()
         builder._update(inputs)
         return builder
 
@@ -271,7 +274,7 @@ def _job_settings(step: str) -> dict[str, Any]:
 def _symmetric_mesh(structure: orm.StructureData, spacing: float) -> tuple[orm.KpointsData, int]:
     """A Γ-centred mesh and its number of irreducible points."""
     crystal = structure.get_pymatgen_structure()
-    mesh = kpoint_mesh(crystal, spacing)
+    mesh: Any = kpoint_mesh(crystal, spacing)
     kpoints = orm.KpointsData()
     kpoints.set_kpoints_mesh(mesh)
     return kpoints, len(SpacegroupAnalyzer(crystal, symprec=1e-4).get_ir_reciprocal_mesh(mesh))

@@ -51,7 +51,7 @@ def ensure_localhost() -> orm.Computer:
             scheduler_type="core.direct",
             workdir=str(scratch),
         ).store()
-        computer.set_minimum_job_poll_interval(0.5)
+        computer.set_minimum_job_poll_interval(1)
         computer.set_default_mpiprocs_per_machine(1)
     if not computer.is_configured:
         # A login shell for each command costs more than a small job's parsing, and the codes have full paths.

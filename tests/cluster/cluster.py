@@ -60,7 +60,7 @@ class Cluster:
             hidden.rename(keys)
 
     def submit(self, *arguments):
-        """`qtopo verify --submit`, which starts the daemon. Returns the process's PK."""
+        """`qtopo verify --submit`, which starts the daemon if it was stopped. Returns the process's PK."""
         return self.installation.json("verify", *arguments, "--submit")["pk"]
 
     def stop_daemon(self):

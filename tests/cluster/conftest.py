@@ -10,8 +10,8 @@ from tests.installation import Installation
 
 
 @pytest.fixture(scope="session")
-def cluster(reference_data, tmp_path_factory):
-    """Set up as in the how-to. The daemon, once a test has started it, is stopped at the end."""
+def cluster(reference_data, tmp_path_factory, request):
+    """Set up as in the how-to, with the daemon running."""
     if "QTOPO_TEST_CLUSTER" not in os.environ:
         pytest.skip("needs SLURM and ssh: run `make test-cluster`")
     folder = Path(os.environ["QTOPO_TEST_CLUSTER"])
@@ -33,19 +33,6 @@ def cluster(reference_data, tmp_path_factory):
         *("verdi", "computer", "configure", "core.ssh_async", "cluster", "--non-interactive"),
         *("--safe-interval", 0, "--no-use-login-shell"),
     )
-    installation.run(
-        *(
-            "qtopo",
-            "setup",
-            "--computer",
-            "cluster",
-            "--pw",
-            pw,
-            "--prepend",
-            "export OMP_NUM_THREADS=1 OMPI_MCA_btl=self",
-        ),
-        *("--analysis", bare_analysis_program(folder / "remote" / "qtopo")),
-    )
     # A real cluster is asked less often, and retried more slowly.
     installation.evaluate(
         "from aiida.manage import get_config\nconfig = get_config()\n"
@@ -53,5 +40,11 @@ def cluster(reference_data, tmp_path_factory):
         "orm.load_computer('cluster').set_minimum_job_poll_interval(1)\nanswer = None"
     )
     cluster = Cluster(folder, installation)
-    yield cluster
-    cluster.stop_daemon()
+    request.addfinalizer(cluster.stop_daemon)
+    installation.run("verdi", "daemon", "start", "--timeout", 60)
+    installation.run(
+        *("qtopo", "setup", "--computer", "cluster", "--pw", pw),
+        *("--prepend", "export OMP_NUM_THREADS=1 OMPI_MCA_btl=self"),
+        *("--analysis", bare_analysis_program(folder / "remote" / "qtopo")),
+    )
+    return cluster

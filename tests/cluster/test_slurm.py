@@ -31,6 +31,7 @@ def finish(cluster, pk):
 def test_the_daemon_verifies_silicon_with_quantum_espresso(cluster):
     pk = cluster.submit(
         *(CRYSTALS / "Si.cif", "--code", "pw@cluster", "--no-relax", "--protocol", "fast"),
+        *("--set", "parameters.all.SYSTEM.ecutwfc=20", "--set", "kpoint_spacing=0.45", "--set", "path_spacing=0.5"),
         *("--set", "options.ground_state.queue_name=long", "--set", "options.all.account=project7"),
     )
     verdict, jobs = finish(cluster, pk)

@@ -41,7 +41,6 @@ def localhost(aiida_config, aiida_profile_factory, double_files):
     """That of a profile for this module alone, with the test double's codes and POTCARs."""
     with aiida_profile_factory(aiida_config):
         computer = ensure_localhost()
-        computer.set_minimum_job_poll_interval(0.2)
         vasp.ensure_vasp(computer, {build: str(double_files / f"vasp_{build}") for build in ("std", "ncl")}, "", 1)
         vasp.ensure_potcars(double_files / "potpaw_double")
         program = codes.local_program(computer, "qtopo-analysis", ANALYSIS_CALCULATION, False)
