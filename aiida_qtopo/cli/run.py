@@ -124,7 +124,7 @@ def run(
         raise click.UsageError(f"{training} trains a rule, and --rule names a trained one. Give one of them.")
     launch = Launch.take(options)
     open_profile()
-    inputs = launch.inputs() | {"source": orm.Dict(source), "selection": orm.Dict(options)}
+    inputs: dict[str, Any] = launch.inputs() | {"source": orm.Dict(source), "selection": orm.Dict(options)}
     inputs["formulas"], row_numbers = _formulas(formulas, column, sheet, source, query)
     inputs["rule"] = _rule(rule, data, with_verdicts, seed)
     if options["rank_by"] == "p_extended" or options["min_probability"] is not None:

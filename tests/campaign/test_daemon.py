@@ -54,8 +54,8 @@ def test_a_campaign_survives_its_worker_and_its_daemon_and_a_kill_stops_its_jobs
 
     get_manager().reset_broker()  # this interpreter is still connected to that of the stopped daemon
     get_manager().reset_runner()
-    lab.hold("ground_state", "PbTe", "InSb")
-    submitted = lab.json(*lab.run("PbTe", "InSb", "NaCl"), "--ignore-cost", "--max-running", 1, "--submit")
+    lab.hold("ground_state", "InSb", "NaCl")
+    submitted = lab.json(*lab.run("InSb", "NaCl", "LiH"), "--ignore-cost", "--max-running", 1, "--submit")
     lab.wait_for_held(4, running=1)
     [one] = (node for node in active_processes() if node.process_type == VERIFICATION)
     kill_processes([one], timeout=PATIENCE_SECONDS)
