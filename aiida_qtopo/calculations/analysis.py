@@ -18,13 +18,13 @@ class AnalysisCalculation(CalcJob):
     """One round of `qtopo-analysis`."""
 
     @classmethod
-    def define(cls, spec: CalcJobProcessSpec) -> None:  # type: ignore[override]
+    def define(cls, spec: CalcJobProcessSpec) -> None:
         super().define(spec)
         spec.input_namespace("states", valid_type=orm.RemoteData, dynamic=True, help="Folders with wave functions.")
         spec.input_namespace("bands", valid_type=orm.BandsData, dynamic=True, help="Energies at further k-points.")
         spec.input("parameters", valid_type=orm.Dict, help="`electrons`, `fermi_ev`, and the program's `settings`.")
         spec.input("previous", valid_type=orm.RemoteData, required=False, help="The folder of the round before.")
-        options = spec.inputs["metadata"]["options"]  # type: ignore[index]
+        options = spec.inputs["metadata"]["options"]
         options["parser_name"].default = "qtopo.analysis"
         options["withmpi"].default = False
         spec.output("result", valid_type=orm.Dict, required=False, help="The verdict, in the last round.")

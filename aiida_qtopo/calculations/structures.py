@@ -15,7 +15,7 @@ from aiida_qtopo.structures.standard import STANDARD_VERSION, standardise, symme
 def standardise_structure(
     structure: orm.StructureData,
     settings: orm.Dict | None = None,
-    version: orm.Int = STANDARD_VERSION,  # type: ignore[assignment]
+    version: orm.Int = STANDARD_VERSION,
 ) -> dict[str, orm.Data]:
     """The standard primitive cell, and a record of its symmetry. `settings` holds `standardise`'s limits.
 

@@ -27,7 +27,8 @@ def summarise_campaign(
     found, started = {row["key"]: row for row in matches.to_frame().to_dict("records")}, accounts.get_dict()
     rows = []
     for candidate in candidates.to_frame().to_dict("records"):
-        match, verdict, account = (table.get(candidate["key"], {}) for table in (found, verdicts, started))
+        key = candidate["key"]
+        match, verdict, account = found[key], verdicts.get(key), started.get(key, {})
         if match["status"] != OK:
             outcome = {"outcome": "no_structure", "reason": match["status"]}
         elif isinstance(verdict, VerdictData):

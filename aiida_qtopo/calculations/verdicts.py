@@ -57,6 +57,8 @@ def record_verdict(
     else:
         verdict = reconcile(*results) if len(results) == 2 else results[0]
 
+    before: dict[str, Any]
+    after: dict[str, Any]
     before, after = (
         symmetry.get_dict() if symmetry is not None else {} for symmetry in (source_symmetry, relaxed_symmetry)
     )

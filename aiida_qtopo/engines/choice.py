@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from importlib.metadata import entry_points
+from typing import TypeAlias
 
 from aiida import orm
 from aiida.common.exceptions import MultipleObjectsError, NotExistent
@@ -13,7 +14,7 @@ from aiida_qtopo.errors import Refusal
 ANALYSIS_CALCULATION = "qtopo.analysis"
 _GROUP = "aiida_qtopo.engines"
 
-CodeLike = str | orm.AbstractCode
+CodeLike: TypeAlias = str | orm.AbstractCode
 
 
 def engine_class(name: str) -> type[Engine]:

@@ -210,7 +210,8 @@ def _cheapest_mesh(structure: orm.StructureData, spacing: float) -> tuple[orm.Kp
     crystal = structure.get_pymatgen_structure()
     plain = tuple(math.ceil(length / spacing - 1e-6) for length in crystal.lattice.reciprocal_lattice.abc)
     symmetry = SpacegroupAnalyzer(crystal, symprec=1e-4)
-    counts = {mesh: len(symmetry.get_ir_reciprocal_mesh(mesh)) for mesh in (kpoint_mesh(crystal, spacing), plain)}
+    meshes: list[Any] = [kpoint_mesh(crystal, spacing), plain]
+    counts = {mesh: len(symmetry.get_ir_reciprocal_mesh(mesh)) for mesh in meshes}
     mesh = min(counts, key=counts.__getitem__)
     kpoints = orm.KpointsData()
     kpoints.set_kpoints_mesh(mesh)

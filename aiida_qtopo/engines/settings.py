@@ -65,7 +65,7 @@ def _check_overrides(overrides: Mapping[str, Any], settings: Settings) -> None:
     for section, steps in (("options", STEPS), ("parameters", DFT_STEPS)):
         _check_like(overrides.get(section, {}), dict.fromkeys(("all", *steps), {}), f"{section}.")  # noqa: RUF024
     for step, options in overrides.get("options", {}).items():
-        check_names(options, CalcJob.spec().inputs["metadata"]["options"], f"options.{step}.")  # type: ignore[index]
+        check_names(options, CalcJob.spec().inputs["metadata"]["options"], f"options.{step}.")
         for name in _SCHEDULER_NAMES:
             if name in options and not re.fullmatch(r"[\w.,:@+/=-]+", str(options[name])):
                 raise Refusal(f"{options[name]!r} is not a valid {name}: use letters, digits and . , : @ + / = - only.")

@@ -25,7 +25,7 @@ class VaspStepWorkChain(VaspWorkChain):
         super().define(spec)
         spec.inputs["parameters"].validator = None  # it knows no new tag; the engine has checked the spelling
 
-    @process_handler(priority=1050)  # type: ignore[arg-type]
+    @process_handler(priority=1050)
     def handle_symmetry_error(self, node: orm.CalcJobNode) -> ProcessHandlerReport | None:
         """VASP's own symmetry finder rejects some exactly symmetric cells."""
         incar = self.ctx.inputs.parameters
@@ -44,7 +44,7 @@ class VaspStepWorkChain(VaspWorkChain):
         self.report(f"the top band is filled; trying again with NBANDS = {bands}")
         return ProcessHandlerReport(do_break=True)
 
-    @process_handler(priority=1)  # type: ignore[arg-type]
+    @process_handler(priority=1)
     def check_wanted_outputs(self, node: orm.CalcJobNode) -> ProcessHandlerReport | None:
         """The parser is told not to check this, since it would then hide why an unfinished run failed."""
         wanted = node.inputs.settings["parser_settings"]["include_node"]

@@ -43,7 +43,7 @@ def ensure_localhost() -> orm.Computer:
     try:
         computer = orm.load_computer(label=LOCALHOST)
     except NotExistent:
-        scratch = Path(get_config().dirpath) / "scratch" / get_manager().get_profile().name  # type: ignore[union-attr]
+        scratch = Path(get_config().dirpath) / "scratch" / get_manager().get_profile().name
         computer = orm.Computer(
             label=LOCALHOST,
             hostname=LOCALHOST,

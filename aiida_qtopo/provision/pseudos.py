@@ -24,7 +24,7 @@ def ensure_pseudos() -> str:
     installer = subprocess.run(
         [
             *(sys.executable, "-c", "from aiida_pseudo.cli import cmd_root; cmd_root()"),
-            *("--profile", get_manager().get_profile().name, "install", "pseudo-dojo", *_CHOICE),  # type: ignore[union-attr]
+            *("--profile", get_manager().get_profile().name, "install", "pseudo-dojo", *_CHOICE),
             *(("--from-download", str(archive)) if archive.is_file() else ()),
         ],
         capture_output=True,

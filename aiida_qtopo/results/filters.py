@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import TypeAlias
 
 from aiida import orm
 from aiida.common.exceptions import MultipleObjectsError, NotExistent
@@ -14,7 +15,7 @@ from aiida_qtopo.results.ledger import Ledger, Row
 from aiida_qtopo.results.wording import VERDICT_NAMES
 from aiida_qtopo.rule.formulas import COLUMN, formula_key, parse_formula
 
-Identifier = int | str | orm.Node
+Identifier: TypeAlias = int | str | orm.Node
 
 
 @dataclass(frozen=True)

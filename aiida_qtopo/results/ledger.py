@@ -55,7 +55,7 @@ class Ending:
 
 def records(frame: pd.DataFrame) -> list[Row]:
     """The rows as plain Python values, with None for every kind of gap."""
-    return frame.astype(object).where(frame.notna(), None).to_dict("records")  # type: ignore[return-value,call-overload]
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
 
 
 def read_json(files: Mapping[Any, Row]) -> dict[Any, Any]:

@@ -65,7 +65,7 @@ def launch_once(parent: WorkChain, name: str, builder: ProcessBuilder) -> orm.Pr
         if was_sent or earlier.process_state not in (None, ProcessState.CREATED):
             return earlier
         write_off(earlier, "Its worker died while submitting it")
-    builder.metadata.call_link_label = name  # type: ignore[attr-defined]
+    builder.metadata.call_link_label = name
     node = parent.submit(builder)
     parent.node.base.extras.set(_LAST_LAUNCHED_EXTRA, node.pk)
     return node

@@ -40,6 +40,6 @@ def write_inputs(engine: Engine, structure: orm.StructureData, folder: Path) -> 
         job.metadata.dry_run, job.metadata.store_provenance = True, False
         target = folder.resolve() / f"{number}_{step}"
         target.mkdir(parents=True)
-        instantiate_process(runner, job).presubmit(Folder(str(target)))  # type: ignore[attr-defined]
+        instantiate_process(runner, job).presubmit(Folder(str(target)))
         jobs.append(PlannedJob(step, job.code.full_label, str(target)))
     return jobs

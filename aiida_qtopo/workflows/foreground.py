@@ -52,18 +52,18 @@ class _ForegroundRunner(Runner):
 
     def resume(self, node: orm.ProcessNode) -> None:
         checkpoint = get_manager().get_persister().load_checkpoint(node.pk)
-        process = self._track(checkpoint.unbundle(LoadSaveContext(runner=self)))  # type: ignore[arg-type]
+        process = self._track(checkpoint.unbundle(LoadSaveContext(runner=self)))
         self.loop.create_task(process.step_until_terminated())
 
     def _track(self, process: Process) -> Process:
         self.alive[process.pid] = process
-        process.add_cleanup(lambda: self.alive.pop(process.pid, None))  # type: ignore[arg-type]
+        process.add_cleanup(lambda: self.alive.pop(process.pid, None))
         return process
 
     def call_on_process_finish(self, pk: int, callback: Callable[[], Any]) -> None:
         """Without polling, which would add to every step of every verification."""
         if pk in self.alive:
-            self.alive[pk].add_cleanup(lambda: self.loop.call_soon(callback))  # type: ignore[arg-type]
+            self.alive[pk].add_cleanup(lambda: self.loop.call_soon(callback))
         else:
             super().call_on_process_finish(pk, callback)
 
@@ -99,7 +99,8 @@ class _ForegroundRunner(Runner):
 
     async def _kill_all(self) -> None:
         """An engine's WorkChain ends with its job. It is not killed, so a job that has just finished is kept."""
-        give_up, kills = time.monotonic() + _GRACE_SECONDS, {}
+        give_up = time.monotonic() + _GRACE_SECONDS
+        kills: dict[int, asyncio.Task] = {}
         if self.alive and self.interrupted_at is not None:
             self.loop.set_exception_handler(_report_unless_from_a_kill)
             self.watcher.note("Stopping the jobs. Ctrl-C again leaves them to the next run.")

@@ -69,7 +69,7 @@ def _state(run: orm.ProcessNode) -> str:
     if not run.is_terminated:
         return "abandoned" if is_abandoned(run) else "paused" if run.paused else "running"
     if run.is_finished:
-        return {0: "finished", AT_LIMIT_STATUS: "at limit"}.get(run.exit_status, "failed")  # type: ignore[arg-type]
+        return {0: "finished", AT_LIMIT_STATUS: "at limit"}.get(run.exit_status, "failed")
     return "killed" if run.is_killed else "failed"
 
 

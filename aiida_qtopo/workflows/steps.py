@@ -45,7 +45,7 @@ def step_fingerprint(
 
 def take_over(engine: Engine, step: str, builder: ProcessBuilder, taker: orm.ProcessNode) -> orm.ProcessNode | None:
     """The newest successful process with the builder's label and description, whose files are still there."""
-    metadata = builder.metadata  # type: ignore[attr-defined]
+    metadata = builder.metadata
     filters = {
         "label": metadata.label,  # which, unlike the description, has an index
         "description": metadata.description,

@@ -34,7 +34,7 @@ def kill_stragglers(killed: Process) -> None:
         for node in alive:
             if node.pk not in told and node.process_state != ProcessState.CREATED:
                 told.add(node.pk)
-                runner.controller.kill_process(node.pk, msg_text=f"Killed with process {root.pk}")  # type: ignore[union-attr]
+                runner.controller.kill_process(node.pk, msg_text=f"Killed with process {root.pk}")
         if alive and time.monotonic() < give_up:
             runner.loop.call_later(_SWEEP_SECONDS, sweep)
 

@@ -204,7 +204,7 @@ class VerifyManyWorkChain(EngineWorkChain):
         pk = self._own_verdicts.get(fingerprint)
         if pk is None and self.inputs.reuse:
             pk = self._successes.find(fingerprint)
-        return None if pk is None else orm.load_node(pk)  # type: ignore[return-value]
+        return None if pk is None else orm.load_node(pk)
 
     # What grows with the batch is read from the graph once by each worker, and is never in a checkpoint.
 
@@ -230,7 +230,7 @@ class VerifyManyWorkChain(EngineWorkChain):
 
     def _linked(self, namespace: str, kind: type[orm.Node], direction: str) -> dict[str, int]:
         query = orm.QueryBuilder().append(orm.Node, filters={"id": self.node.pk}, tag="batch")
-        query.append(kind, project="id", edge_project="label", **{direction: "batch"})  # type: ignore[arg-type]
+        query.append(kind, project="id", edge_project="label", **{direction: "batch"})
         return {label.removeprefix(f"{namespace}__"): pk for pk, label in query.all()}
 
     def encode_input_args(self, inputs: Mapping[str, Any]) -> str:

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.dft
 def cheap(cutoff_ry):
     """Enough for these crystals' invariants at a fixed geometry, though not for their gaps."""
     settings = (f"parameters.all.SYSTEM.ecutwfc={cutoff_ry}", "kpoint_spacing=0.45", "path_spacing=0.5")
+    settings += ("analysis.optional_rounds=0",)  # those that cannot change the verdict
     return ["--protocol", "fast", "--no-relax", *(word for setting in settings for word in ("--set", setting))]
 
 
