@@ -57,11 +57,8 @@ def record_verdict(
     else:
         verdict = reconcile(*results) if len(results) == 2 else results[0]
 
-    before: dict[str, Any]
-    after: dict[str, Any]
-    before, after = (
-        symmetry.get_dict() if symmetry is not None else {} for symmetry in (source_symmetry, relaxed_symmetry)
-    )
+    before: dict[str, Any] = {} if source_symmetry is None else source_symmetry.get_dict()
+    after: dict[str, Any] = {} if relaxed_symmetry is None else relaxed_symmetry.get_dict()
     crystal = {
         "formula": formula_of(structure.get_pymatgen_structure()),
         "elements": sorted(structure.get_symbols_set()),

@@ -69,8 +69,8 @@ def screen(
     """Score formulas with the chemical rule, best first. Needs no profile and no network.
 
     FILE is CSV, TSV, xlsx, JSON or a plain list; with `-` or nothing, standard input is read. Each row of the input
-    gives one row, with your own columns kept. g_q > 0 predicts topological, and |g_q| ≥ 20 is high confidence.
-    A row with no score has the cause in `status`. The exit status is 1 only if no row could be read.
+    gives one row, with your own columns kept. g_q > 0 predicts topological, and 20 or more either way is high
+    confidence. A row with no score has the cause in `status`. The exit status is 1 only if no row could be read.
 
     \b
     Examples:
