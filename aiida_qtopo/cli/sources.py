@@ -35,7 +35,7 @@ _QUERY_OPTIONS = (
         "--chemsys",
         multiple=True,
         metavar="SYSTEM",
-        help="Start from the source's materials in a chemical system: `Bi-Se`, or `Bi-Se-*` for one more element.",
+        help="Start from the source's materials in a chemical system: `Bi-Se`. An asterisk stands for any element.",
     ),
     click.option("--elements", multiple=True, metavar="A,B", help="Start from materials with all of these elements."),
     click.option("--exclude-elements", multiple=True, metavar="A,B", help="Start from materials with none of these."),
