@@ -20,6 +20,8 @@ import numpy as np
 from pymatgen.core import Lattice, Structure
 from tabulate import tabulate
 
+from aiida_qtopo.structures.files import read_structure
+
 CRYSTALS = Path(__file__).parents[1] / "examples" / "crystals"
 
 
@@ -32,14 +34,14 @@ def structures():
     layer = [[0, 0, 0], [2 / 3, 1 / 3, 0.749], [1 / 3, 2 / 3, 0.3072]]
     return {
         "GaAs": zinc_blende(["Ga", "As"], 5.65),
-        "SnTe": Structure.from_file(CRYSTALS / "SnTe.cif"),
+        "SnTe": read_structure(CRYSTALS / "SnTe.cif"),
         "HgTe_compressed": zinc_blende(["Hg", "Te"], 6.46, (1.02, 1.02, 0.96)),
         "HgTe_stretched": zinc_blende(["Hg", "Te"], 6.46, (0.98, 0.98, 1.04)),
         "TaAs": Structure.from_spacegroup(
             109, Lattice.tetragonal(3.4348, 11.641), ["Ta", "As"], [[0, 0, 0], [0, 0, 0.417]]
         ),
         "BiTeI": Structure(Lattice.hexagonal(4.339, 6.854), ["Bi", "Te", "I"], layer),
-        "Bi2Se3": Structure.from_file(CRYSTALS / "Bi2Se3.cif"),
+        "Bi2Se3": read_structure(CRYSTALS / "Bi2Se3.cif"),
     }
 
 

@@ -153,7 +153,8 @@ class _Landscape:
         """Move onto each plane and axis nearby, if the model cannot tell the difference."""
         allowed = 1.01 * gap + TOUCHING_EV + 0.03 * max(0, self.anchor_gap_ev - gap)
         rotations, moves = self._symmetry(x)
-        lengths, accepted, best = np.linalg.norm(moves, axis=1), [], (x, gap)
+        lengths, best = np.linalg.norm(moves, axis=1), (x, gap)
+        accepted: list[int] = []
         for index in np.argsort(lengths.round(9), kind="stable")[: np.count_nonzero(lengths < self.radius / 2)]:
             matrices = rotations[[*accepted, index]] - np.eye(3)
             if np.abs(moves[index] + (best[0] - x) @ matrices[-1]).max() < 1e-9:

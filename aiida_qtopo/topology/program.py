@@ -8,7 +8,7 @@ import argparse
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +47,7 @@ def _analyse(request: dict[str, Any], working_folder: Path) -> dict[str, Any]:
 
     sampler = Sampler(first.crystal, electrons, checkpoint.get("memo"))
     fields = sampler.remember("maximal k-points", lambda: asdict(gather_evidence(first, electrons)))
-    evidence = Evidence(**fields | {"symmetry": SymmetryEvidence(**fields["symmetry"])})
+    evidence = replace(Evidence(**fields), symmetry=SymmetryEvidence(**fields["symmetry"]))
     sampler.add(first)
     analysis = Analysis(sampler, evidence, Samples.from_lists(**samples), settings, request["fermi_ev"])
     for kpoints in analysis.rounds():
