@@ -1,5 +1,6 @@
 """From the labelled lists to verdicts from spin-orbit DFT, on this computer. `make demo` runs it."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from aiida_qtopo.rule.rule import HIGH_CONFIDENCE
 from aiida_qtopo.workflows.screen_and_verify import ScreenAndVerifyWorkChain
 
 CRYSTALS = Path(__file__).with_name("crystals")
-FORMULAS = ("Bi", "SnTe", "Si")
+FORMULAS = ("SnTe", "HgTe", "Si")
 PLOTS = Path("build", "demo")
 
 
@@ -56,7 +57,9 @@ def main() -> None:
         raise Refusal("\n\n".join(missing))
 
     heading("4. Relax and verify three of them, whatever their score (a few minutes)")
-    command("run", *FORMULAS, "--rule", rule, "--min-score=-100", "--structures", str(CRYSTALS), "--protocol", "fast")
+    chosen = ("--rule", rule, "--min-score=-100", "--structures", os.path.relpath(CRYSTALS))
+    # The optional rounds add invariants that cannot change a verdict.
+    command("run", *FORMULAS, *chosen, "--protocol", "fast", "--set", "analysis.optional_rounds=0")
 
     campaigns = (
         orm.QueryBuilder().append(ScreenAndVerifyWorkChain, tag="campaign").order_by({"campaign": {"id": "desc"}})

@@ -1,5 +1,6 @@
 """The `qtopo` command."""
 
+import gc
 import importlib
 from typing import Any
 
@@ -54,3 +55,4 @@ def qtopo() -> None:
     Example:
       qtopo screen TaAs Bi2Se3 NaCl
     """
+    gc.set_threshold(50_000)  # at Python's 700, collecting takes an eighth of a verification's time outside DFT
