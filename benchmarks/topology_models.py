@@ -1,21 +1,27 @@
 """The adaptive methods on tight-binding models, beside Z2Pack and beside a brute-force search.
 
 python -m benchmarks.topology_models cost       k-points for the same Z2 indices, ours and Z2Pack's
+python -m benchmarks.topology_models memory     peak memory of the loops as the number of k-points grows
 python -m benchmarks.topology_models phases     the seeded models of the test suite, whose phase is known exactly
 python -m benchmarks.topology_models disorder   models with strong random hoppings, whose phase is not
 """
 
 import argparse
 import sys
+import tracemalloc
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 from scipy.ndimage import minimum_filter
 from scipy.optimize import minimize
 from tabulate import tabulate
 
+from aiida_qtopo.topology.mesh import Mesh, integer_grid
+from aiida_qtopo.topology.sampling import Sampler
+from aiida_qtopo.topology.settings import Settings
 from aiida_qtopo.topology.wilson import measure_z2
-from tests.berry.driver import measure, verdict_of
+from tests.berry.driver import drive, measure, verdict_of
 from tests.berry.models import dirac, perturbed, random_case
 from tests.berry.reference import Reference
 
@@ -35,6 +41,30 @@ def cost(_):
     headers = ["phase", "group", "Z2", "agree", "ours", "rounds", "Z2Pack", "ratio"]
     print(tabulate(rows, headers, tablefmt="github"))
     return all(row[3] and row[-1] >= 5 for row in rows)
+
+
+def memory(_):
+    """States are padded with empty plane waves to 0.26 MB, and the cache is scaled down with them."""
+    model, padding, rows = dirac(2.2, 0.05, "1"), integer_grid(*[range(4, 20)] * 3), []
+
+    def padded(kpoints):
+        run = model(kpoints)
+
+        def read_coefficients(index, bands):
+            miller, coefficients = run.read_coefficients(index, bands)
+            return np.vstack([miller, padding]), np.pad(coefficients, [(0, 0), (0, 0), (0, len(padding))])
+
+        return replace(run, read_coefficients=read_coefficients)
+
+    for spacing in (0.25, 0.12, 0.07):
+        tracemalloc.start()
+        sampler = Sampler(model.crystal, model.filling, cache_bytes=20 * 2**20)
+        drive(measure_z2(sampler, Mesh.with_spacing(model.crystal, spacing), Settings()), sampler, padded)
+        stored = sampler.computed * sampler.batches[0].states(0).coefficients.size * 8
+        rows.append([sampler.computed, round(stored / 1e6), round(tracemalloc.get_traced_memory()[1] / 1e6)])
+        tracemalloc.stop()
+    print(tabulate(rows, ["k-points", "wave functions (MB)", "peak memory (MB)"], tablefmt="github"))
+    return rows[-1][2] < 1.2 * rows[0][2]
 
 
 def phases(seeds):
@@ -105,8 +135,8 @@ def report(outcomes):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("benchmark", choices=["cost", "phases", "disorder"])
+    parser.add_argument("benchmark", choices=["cost", "memory", "phases", "disorder"])
     parser.add_argument("--seeds", type=int, nargs=2, default=[0, 200], metavar=("START", "STOP"))
     options = parser.parse_args()
-    chosen = {"cost": cost, "phases": phases, "disorder": disorder}[options.benchmark]
+    chosen = {"cost": cost, "memory": memory, "phases": phases, "disorder": disorder}[options.benchmark]
     sys.exit(not chosen(range(*options.seeds)))

@@ -2,7 +2,7 @@
 
 The overlap S with a neighbour, made unitary, writes that neighbour's Hamiltonian in the basis of the anchor:
 H = S E S†. Unlike the bands, this matrix is smooth through a crossing, so it can be interpolated, and searched for
-minima of the gap at no cost in k-points. The model only proposes places. Whatever is reported has been computed there.
+minima of the gap at no cost in k-points. The model only proposes places. Computed states decide what is there.
 """
 
 from dataclasses import dataclass

@@ -5,7 +5,7 @@ close, an octahedron of six points goes around it. That decides: a Chern number 
 symmetry eigenvalues between opposite corners shows a crossing, and a gap that stays open is recorded as such.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -60,7 +60,7 @@ class NodeSearch:
     settings: Settings
     nodes: list[WeylNode] = field(default_factory=list)
     crossings: list[Crossing] = field(default_factory=list)
-    open_minima: list[Minimum] = field(default_factory=list)
+    open_minima: list[Minimum] = field(default_factory=list)  # with the place and gap that were computed
     unresolved: list[tuple[np.ndarray, float]] = field(default_factory=list)  # reduced k, and the gap computed there
     claims: list[Minimum | None] = field(default_factory=list)  # where each seed is heading, or has ended
     _visited: list[np.ndarray] = field(default_factory=list)
@@ -164,7 +164,7 @@ class NodeSearch:
             self.claims[track] = minimum
             level = gap < 1.3 * minimum.gap_ev
             if level and not minimum.is_below(NARROW) and gap > self.settings.trivial_gap_ev:
-                self.open_minima.append(minimum)
+                self.open_minima.append(replace(minimum, k=self.sampler.k(here).tolist(), gap_ev=gap))
                 return
             close = level or (minimum.touching and gap < minimum.box_gap_ev)
             # Single points stop helping when the model's slopes are off. The box measures them.
@@ -214,7 +214,7 @@ class NodeSearch:
             if gap < self.settings.gap_threshold_ev:
                 self.unresolved.append((sampler.k(centre), gap))
             else:
-                self.open_minima.append(found)
+                self.open_minima.append(replace(found, k=boxed.k, gap_ev=gap))
             return True
         return False
 
