@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 def analyse(folder: Path, electrons: int | None, as_json: bool) -> None:
     """Give the verdict for a finished VASP or Quantum ESPRESSO run, from its symmetry indicators.
 
-    FOLDER holds a POSCAR and a WAVECAR, or a *.save. The run needs spin-orbit coupling, a primitive cell and the
+    FOLDER holds a POSCAR and a WAVECAR, or a .save folder. The run needs spin-orbit coupling, a primitive cell and the
     maximal k-points; any that are missing are listed. No profile is needed.
 
     \b
