@@ -67,6 +67,8 @@ def main() -> None:
     PLOTS.mkdir(parents=True, exist_ok=True)
     click.echo()
     for verdict in campaigns.first(flat=True).outputs.verdicts.values():
+        if verdict.to_dict()["failure"]:
+            continue
         plot = PLOTS / f"{verdict.to_dict()['formula']}_bands.png"
         band_figure(verdict).savefig(plot, dpi=150)
         click.echo(f"Band structure: {plot}")

@@ -12,6 +12,7 @@ from aiida.plugins import CalculationFactory, GroupFactory, WorkflowFactory
 from pymatgen.symmetry.analyzer import SpacegroupAnalyzer
 
 from aiida_qtopo.engines.base import Engine
+from aiida_qtopo.engines.espresso_averaging import can_be_averaged
 from aiida_qtopo.engines.settings import Settings, check_names, merge
 from aiida_qtopo.errors import Refusal
 from aiida_qtopo.structures.standard import kpoint_mesh
@@ -78,12 +79,13 @@ class EspressoEngine(Engine):
             kind: min(0.9, _STARTING_MOMENT_BOHR / pseudo.z_valence)
             for kind, pseudo in self._pseudos(structure).items()
         }
-        system = {"nspin": 2, "starting_magnetization": start}
+        system = (self._spin_orbit_if_needed(structure) or {"nspin": 2}) | {"starting_magnetization": start}
         return self._base(self._inputs("spin_polarised", structure, "scf", system))
 
     def relax(self, structure: orm.StructureData) -> ProcessBuilder:
         d3 = {"vdw_corr": "grimme-d3", "dftd3_version": 3, "dftd3_threebody": False}
-        inputs = self._inputs("relax", structure, "vc-relax", d3 if self.settings["dispersion"] else {})
+        system = self._spin_orbit_if_needed(structure) | (d3 if self.settings["dispersion"] else {})
+        inputs = self._inputs("relax", structure, "vc-relax", system)
         builder = WorkflowFactory("quantumespresso.pw.relax").get_builder()
         builder.structure = inputs["pw"].pop("structure")
         builder.base_relax = inputs
@@ -133,6 +135,11 @@ class EspressoEngine(Engine):
 
     def elapsed_seconds(self, job: orm.CalcJobNode) -> float | None:
         return job.outputs.output_parameters.get("wall_time_seconds") if "output_parameters" in job.outputs else None
+
+    def _spin_orbit_if_needed(self, structure: orm.StructureData) -> dict[str, Any]:
+        """For the steps that would be cheaper without it."""
+        averaged = all(can_be_averaged(pseudo.get_content()) for pseudo in self._pseudos(structure).values())
+        return {} if averaged else dict(_SPIN_ORBIT)
 
     def _family(self) -> Any:
         label = self.settings["pseudo_family"]

@@ -20,10 +20,21 @@ def test_dry_run_writes_every_step_and_runs_nothing(espresso):
     relax = inputs.pop("relax")
     assert "vdw_corr = 'grimme-d3'" in relax
     assert "ecutwfc = 7.8000000000d+01" in relax  # selenium's full hint
+    assert "lspinorb" not in relax
     assert "smearing = 'gaussian'" in relax  # cold smearing makes BFGS cycle in a small gap
     for text in inputs.values():
         assert "lspinorb = .true." in text
         assert "starting_magnetization" not in text
+
+
+def test_potentials_that_cannot_be_averaged_keep_spin_orbit_coupling_in_every_step(espresso, tmp_path):
+    Structure.from_spacegroup(229, Lattice.cubic(3.03), ["V"], [[0, 0, 0]]).to(tmp_path / "V.cif")
+    jobs = espresso.json("verify", CRYSTALS / "HgTe.cif", tmp_path / "V.cif", "--dry-run")
+    assert {("HgTe", "relax"), ("V", "relax"), ("V", "spin_polarised")} <= {(j["formula"], j["step"]) for j in jobs}
+    for job in jobs:
+        text = Path(job["folder"], "aiida.in").read_text()
+        assert "lspinorb = .true." in text
+        assert ("starting_magnetization" in text) == (job["step"] == "spin_polarised")
 
 
 @pytest.mark.parametrize(
