@@ -16,7 +16,7 @@ from aiida_qtopo.rule.rule import HIGH_CONFIDENCE
 from aiida_qtopo.workflows.screen_and_verify import ScreenAndVerifyWorkChain
 
 CRYSTALS = Path(__file__).with_name("crystals")
-FORMULAS = ("SnTe", "HgTe", "Si")
+FORMULAS = ("SnTe", "Si", "NaCl")
 PLOTS = Path("build", "demo")
 
 
@@ -52,7 +52,7 @@ def main() -> None:
         click.echo(scores.nlargest(5, "g_q")[["formula", "spacegroup", "g_q"]].round(1).to_string(index=False))
 
     heading("3. Screen textbook crystals")
-    command("screen", *FORMULAS, "TaAs", "NaCl")
+    command("screen", *FORMULAS, "TaAs", "HgTe")
     if missing:
         raise Refusal("\n\n".join(missing))
 

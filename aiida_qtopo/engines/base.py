@@ -50,7 +50,7 @@ class Engine(ABC):
 
     @abstractmethod
     def relax(self, structure: orm.StructureData) -> ProcessBuilder:
-        """Positions and cell, repeated until the cell is steady."""
+        """Positions and cell, repeated so that the basis of the starting cell leaves no trace."""
 
     @abstractmethod
     def ground_state(self, structure: orm.StructureData) -> ProcessBuilder:

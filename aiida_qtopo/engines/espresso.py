@@ -88,7 +88,11 @@ class EspressoEngine(Engine):
         inputs = self._inputs("relax", structure, "vc-relax", system)
         builder = WorkflowFactory("quantumespresso.pw.relax").get_builder()
         builder.structure = inputs["pw"].pop("structure")
+        # Twice, the second time in the basis of the new cell. The WorkChain's own loop may never end: pw.x can find a
+        # stress under the threshold, and in its last check, with a rebuilt basis, the same stress just over it.
+        builder.base_init_relax = inputs
         builder.base_relax = inputs
+        builder.meta_convergence = orm.Bool(False)
         return builder
 
     def ground_state(self, structure: orm.StructureData) -> ProcessBuilder:
