@@ -1,5 +1,6 @@
 """Quantum ESPRESSO, through aiida-quantumespresso's WorkChains."""
 
+import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -172,9 +173,12 @@ class EspressoEngine(Engine):
             wave, density = family.get_recommended_cutoffs(structure=structure, stringency=hint, unit="Ry")
         except (AttributeError, ValueError):
             raise Refusal(f"{family.label} has no `{hint}` cutoffs. Set `cutoff_hint`, or SYSTEM.ecutwfc.") from None
-        scale = 1 if step == "relax" else self.settings["electronic_cutoff_scale"]
-        rounded = math.ceil(scale * wave - 1e-6)
-        return {"ecutwfc": float(rounded), "ecutrho": round(rounded * density / wave, 1)}
+        ratio = density / wave
+        if step != "relax":
+            wave *= self.settings["electronic_cutoff_scale"]
+            ratio *= self.settings["density_ratio_scale"]
+        rounded = math.ceil(wave - 1e-6)
+        return {"ecutwfc": float(rounded), "ecutrho": round(rounded * ratio, 1)}
 
     def _inputs(
         self,
@@ -217,16 +221,20 @@ class EspressoEngine(Engine):
 
 
 def _cheapest_mesh(structure: orm.StructureData, spacing: float) -> tuple[orm.KpointsData, int]:
-    """A mesh and its number of irreducible points. pw.x symmetrises any mesh, so it need not be symmetric."""
+    """A mesh and its number of irreducible points.
+
+    pw.x symmetrises any mesh, so it need not be symmetric. Half a step off the mirror planes, fewer points are distinct.
+    """
     crystal = structure.get_pymatgen_structure()
     plain = tuple(math.ceil(length / spacing - 1e-6) for length in crystal.lattice.reciprocal_lattice.abc)
     symmetry = SpacegroupAnalyzer(crystal, symprec=1e-4)
-    meshes: list[Any] = [kpoint_mesh(crystal, spacing), plain]
-    counts = {mesh: len(symmetry.get_ir_reciprocal_mesh(mesh)) for mesh in meshes}
-    mesh = min(counts, key=counts.__getitem__)
+    divisions: list[Any] = [kpoint_mesh(crystal, spacing), plain]
+    shifts: list[Any] = list(itertools.product((0, 1), repeat=3))
+    counts = {mesh: len(symmetry.get_ir_reciprocal_mesh(*mesh)) for mesh in itertools.product(divisions, shifts)}
+    mesh, shift = min(counts, key=counts.__getitem__)
     kpoints = orm.KpointsData()
-    kpoints.set_kpoints_mesh(mesh)
-    return kpoints, counts[mesh]
+    kpoints.set_kpoints_mesh(mesh, offset=[half_steps / 2 for half_steps in shift])
+    return kpoints, counts[mesh, shift]
 
 
 def _pool_count(ranks: int, kpoint_count: int, atom_count: int) -> int:

@@ -3,6 +3,7 @@ default:
   cutoff_hint: normal            # which of the family's recommended cutoffs
   # Applied at fixed geometry only: a low cutoff ruins a relaxation without a warning.
   electronic_cutoff_scale: 1.0
+  density_ratio_scale: 1.0       # of the family's ecutrho / ecutwfc
   parameters:
     all:
       SYSTEM: {occupations: smearing, smearing: gaussian, degauss: 0.007}
@@ -13,15 +14,18 @@ default:
       SYSTEM: {degauss: 0.015}
       CELL: {press_conv_thr: 0.5}
     spin_polarised:
+      # aiida-quantumespresso's smearing. With a narrow one, single k-points of a coarse mesh keep a false moment alive.
+      SYSTEM: {smearing: cold, degauss: 0.02}
       ELECTRONS: {conv_thr: 1.e-7, mixing_beta: 0.4}
     bands:
-      ELECTRONS: {diago_full_acc: true, diago_thr_init: 1.e-6}
+      ELECTRONS: {diago_full_acc: true, diago_thr_init: 1.e-6, diago_david_ndim: 3}
     states:
-      ELECTRONS: {diago_full_acc: true, diago_thr_init: 1.e-9}
+      ELECTRONS: {diago_full_acc: true, diago_thr_init: 1.e-9, diago_david_ndim: 3}
 protocols:
   fast:
     cutoff_hint: low
     electronic_cutoff_scale: 0.85  # lower is not safe: at 0.6 GaAs loses most of its gap, and at 0.5 it inverts
+    density_ratio_scale: 0.75      # halves the FFTs, and moves levels near the gap by under 1 meV; 0.6 gives 10 meV
     parameters:
       all:
         ELECTRONS: {conv_thr: 1.e-7, mixing_beta: 0.6}

@@ -20,7 +20,7 @@ from aiida_qtopo.topology.settings import Settings as AnalysisSettings
 from aiida_qtopo.topology.verdict import ANALYSIS_VERSION
 
 # Raise it when the same settings would give other DFT inputs or another decision, so that no old verdict is reused.
-WORKFLOW_VERSION = 1
+WORKFLOW_VERSION = 2
 
 _WITHOUT_EFFECT_ON_VERDICT = ("options", "max_atoms")
 
