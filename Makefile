@@ -9,7 +9,7 @@ export PATH := $(BIN):$(PATH)
 export OMP_NUM_THREADS ?= 1
 export OPENBLAS_NUM_THREADS ?= 1
 
-.PHONY: env demo test test-cluster test-vasp lint docs
+.PHONY: env demo test test-cluster test-vasp load-benchmark lint docs
 
 env: .venv/.installed
 	@command -v pw.x >/dev/null || test -x .venv/qe/bin/pw.x || \
@@ -40,6 +40,10 @@ test-vasp: env
 	@test -n "$(VASP_NCL)" || { echo "Usage: make test-vasp VASP_STD=PATH VASP_NCL=PATH POTCARS=FOLDER [CORES=N]"; exit 2; }
 	QTOPO_VASP_STD="$(VASP_STD)" QTOPO_VASP_NCL="$(VASP_NCL)" QTOPO_POTCARS="$(POTCARS)" QTOPO_VASP_CORES="$(CORES)" \
 	  "$(BIN)/pytest" tests/vasp/test_whole_workchain.py
+
+# Starts a private PostgreSQL and RabbitMQ on loopback, and stops them. As root, it installs Debian's packages.
+load-benchmark: env
+	"$(BIN)/python" -m benchmarks.campaign_load
 
 lint: env
 	"$(BIN)/ruff" check .

@@ -74,14 +74,15 @@ def main(options: argparse.Namespace, folder: Path, backends: dict[str, Any]) ->
     from aiida.manage.configuration import create_profile
     from tabulate import tabulate
 
-    from tests.campaign.lab import Lab, stop_daemon, wait_for
+    from tests.campaign.lab import Lab, stop_daemon
+    from tests.installation import wait_for
     from tests.stand_in.control import SITE
 
     sys.path.insert(0, str(SITE))
     config = get_config(create=True)
     create_profile(config, name="qtopo", email="benchmark@localhost", **backends)
     config.set_option("warnings.rabbitmq_version", False)  # it is about `consumer_timeout`, which is raised
-    config.set_option("daemon.timeout", 120)
+    config.set_option("daemon.timeout", 120, scope="qtopo")
     config.store()
     load_profile("qtopo")
     lab, daemon = Lab(folder), get_manager().get_daemon_client()

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from aiida import load_profile, orm
+from aiida.manage.configuration.settings import AiiDAConfigDir
 
 from aiida_qtopo.workflows.usage import jobs_of
 
@@ -19,17 +20,11 @@ def qtopo(*arguments: object) -> str:
 
 
 def use_profile_in(folder: Path, cores: int) -> None:
-    from aiida.manage.configuration.settings import AiiDAConfigDir
-
     folder.mkdir(parents=True, exist_ok=True)
     os.environ["AIIDA_PATH"] = str(folder.resolve())
     qtopo("setup", "--cores", cores)
     AiiDAConfigDir.set()
     load_profile()
-
-
-def verification_of(verdict_uuid: str) -> orm.ProcessNode:
-    return orm.load_node(verdict_uuid).creator.caller
 
 
 def seconds_of(verification: orm.ProcessNode) -> dict[str, float]:

@@ -66,10 +66,12 @@ def copier(database: sqlite3.Connection) -> Callable[[range], None]:
     return copy
 
 
-def measure(command: tuple[str, ...]) -> tuple[float, float, bytes]:
+def measure(command: tuple[str, ...], status: int = 0) -> tuple[float, float, bytes]:
     """CPU seconds, wall seconds and output."""
     before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-    output = subprocess.run([Path(sys.executable).with_name(command[0]), *command[1:]], capture_output=True, check=True)
+    output = subprocess.run([Path(sys.executable).with_name(command[0]), *command[1:]], capture_output=True)
+    if output.returncode != status:
+        sys.exit(f"{command} ended with status {output.returncode}:\n{output.stderr.decode()}")
     wall_s, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, wall_s, output.stdout
 

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from tests.cluster.services import LOOPBACK, free_ports, running
+from tests.cluster.services import LOOPBACK, free_ports, install_missing, running
 
 RABBITMQ = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")  # the one on PATH switches to the system's data and user
 START_SECONDS = 600
@@ -22,6 +22,8 @@ START_SECONDS = 600
 @contextmanager
 def services() -> Iterator[dict[str, Any]]:
     """The storage and broker arguments of `create_profile`. The servers and their data end with the block."""
+    if os.geteuid() == 0:
+        install_missing({"pg_ctlcluster": "postgresql", str(RABBITMQ): "rabbitmq-server"})
     postgres = max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
     if postgres is None or not RABBITMQ.exists():
         sys.exit("Needs Debian's packages: apt-get install postgresql rabbitmq-server")

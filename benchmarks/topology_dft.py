@@ -8,19 +8,17 @@ FOLDER. A case that has its JSON file there is not run again. Exits 1 if a resul
 
 import argparse
 import json
-import os
-import re
-import subprocess
 import sys
 import time
-from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
+from aiida import orm
 from pymatgen.core import Lattice, Structure
 from tabulate import tabulate
 
 from aiida_qtopo.structures.files import read_structure
+from benchmarks.real_dft import qtopo, seconds_of, use_profile_in
 
 CRYSTALS = Path(__file__).parents[1] / "examples" / "crystals"
 
@@ -58,39 +56,18 @@ def as_published(case, verdict):
     }[case]
 
 
-def qtopo(*arguments):
-    command = [Path(sys.executable).with_name("qtopo"), *map(str, arguments)]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def cpu_seconds(since, cores):
-    """What pw.x and the analysis program each report of themselves, start-up included."""
-    from aiida import load_profile, orm
-
-    load_profile()
-    seconds = {"dft": 0.0, "analysis": 0.0}
-    for job in orm.QueryBuilder().append(orm.CalcJobNode, filters={"ctime": {">": since}}).all(flat=True):
-        files = job.outputs.retrieved.base.repository
-        if "analysis.log" in files.list_object_names():
-            seconds["analysis"] += float(re.search(r"([\d.]+) s of CPU", files.get_object_content("analysis.log"))[1])
-        else:
-            clock = re.findall(r"PWSCF\s+:(.*)CPU", files.get_object_content("aiida.out"))[-1]
-            parts = re.findall(r"([\d.]+)([hms])", clock)
-            seconds["dft"] += cores * sum(float(value) * {"h": 3600, "m": 60, "s": 1}[unit] for value, unit in parts)
-    return seconds
-
-
-def run(structure, path, cores, extra):
+def run(structure, path, extra):
     structure.to(path.with_suffix(".vasp"), fmt="poscar")
-    since, start = datetime.now(UTC), time.monotonic()
+    start = time.monotonic()
     options = ["--no-relax", "--protocol", "fast", "--json", "--recompute", *extra]
     [verdict] = json.loads(qtopo("verify", path.with_suffix(".vasp"), *options))
-    record = {"verdict": verdict, "wall": time.monotonic() - start} | cpu_seconds(since, cores)
-    path.write_text(json.dumps(record))
+    path.write_text(json.dumps({"verdict": verdict, "wall": time.monotonic() - start}))
 
 
 def row(case, record):
     verdict, search = record["verdict"], record["verdict"]["evidence"]["search"]
+    seconds = seconds_of(orm.load_node(verdict["uuid"]).creator.caller)
+    waiting = record["wall"] - seconds["dft_wall"] - seconds["analysis_cpu"]
     return {
         "case": case,
         "verdict": verdict["verdict"],
@@ -100,9 +77,10 @@ def row(case, record):
         "gap (eV)": round(verdict["direct_gap_ev"], 3),
         "k-points": search["kpoints"],
         "rounds": search["rounds"],
-        "DFT CPU (s)": round(record["dft"]),
-        "analysis CPU (s)": round(record["analysis"], 1),
-        "share": f"{record['analysis'] / record['dft']:.1%}",
+        "DFT CPU (s)": round(seconds["dft_cpu"]),
+        "analysis": f"{seconds['analysis_cpu'] / seconds['dft_cpu']:.0%}",
+        "DFT wall (s)": round(seconds["dft_wall"]),
+        "AiiDA": f"{waiting / seconds['dft_wall']:.0%}",
         "wall (min)": round(record["wall"] / 60, 1),
     }
 
@@ -114,14 +92,12 @@ def main():
     parser.add_argument("--cores", type=int, default=2)
     parser.add_argument("--keep-wave-functions", action="store_const", const=["--keep-wave-functions"], default=[])
     options = parser.parse_args()
-    options.folder.mkdir(parents=True, exist_ok=True)
-    os.environ["AIIDA_PATH"] = str(options.folder.resolve())
-    qtopo("setup", "--cores", options.cores)
+    use_profile_in(options.folder, options.cores)
     rows = []
     for case in options.cases or structures():
         path = options.folder / f"{case}.json"
         if not path.exists():
-            run(structures()[case], path, options.cores, options.keep_wave_functions)
+            run(structures()[case], path, options.keep_wave_functions)
         rows.append(row(case, json.loads(path.read_text())))
     print(tabulate(rows, headers="keys", tablefmt="github"))
     sys.exit(not all(each["as published"] for each in rows))

@@ -2,7 +2,7 @@
 
     python -m benchmarks.validation FOLDER [labelled] [discovery] [paper] [--cores N] [--no-run]
 
-It is one `qtopo verify` campaign, in a profile of its own under FOLDER, so after an interruption the same command goes
+Each group is one `qtopo verify`, in a profile of its own under FOLDER, so after an interruption the same command goes
 on from what has finished. The table goes to FOLDER/validation.md; --no-run writes the rows so far, at any time.
 """
 
@@ -22,6 +22,8 @@ from benchmarks.validation_set import GROUPS
 
 # The last two drop what cannot change a verdict: the fine band plot, and loops that repeat what the parities say.
 OPTIONS = ("--no-relax", "--protocol", "fast", "--set", "path_spacing=0.4", "--set", "analysis.optional_rounds=0")
+# A k-point of these cells takes up to half a minute.
+OPTIONS_OF_GROUP = {"paper": ("--set", "analysis.max_kpoints=150")}
 
 
 def newest_verification(material_id: str) -> orm.ProcessNode | None:
@@ -83,9 +85,9 @@ def main() -> None:
     options = parser.parse_args()
     use_profile_in(options.folder, cores=1)
     groups = {name: GROUPS[name]() for name in options.groups or GROUPS}
-    if not options.no_run:
-        material_ids = pd.concat(groups.values())["material_id"]
-        qtopo("verify", *material_ids, *OPTIONS, "--max-running", options.cores, *options.keep_wave_functions)
+    common = (*OPTIONS, "--max-running", options.cores, *options.keep_wave_functions)
+    for name in [] if options.no_run else groups:
+        qtopo("verify", *groups[name]["material_id"], *common, *OPTIONS_OF_GROUP.get(name, ()))
     tables = "\n".join(table_of(name, materials) for name, materials in groups.items())
     (options.folder / "validation.md").write_text(tables)
     print(tables)

@@ -4,11 +4,22 @@ import json
 import os
 import subprocess
 import sysconfig
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parent.parent
 CRYSTALS = CHECKOUT / "examples" / "crystals"
+PATIENCE_SECONDS = 900
+
+
+def wait_for(probe, what):
+    """The first true value of `probe()`."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (value := probe()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.3)
+    return value
 
 
 @dataclass

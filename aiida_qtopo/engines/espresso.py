@@ -223,7 +223,7 @@ class EspressoEngine(Engine):
 def _cheapest_mesh(structure: orm.StructureData, spacing: float) -> tuple[orm.KpointsData, int]:
     """A mesh and its number of irreducible points.
 
-    pw.x symmetrises any mesh, so it need not be symmetric. Half a step off the mirror planes, fewer points are distinct.
+    pw.x symmetrises any mesh, so it need not be symmetric. Shifted off the mirror planes, it has fewer such points.
     """
     crystal = structure.get_pymatgen_structure()
     plain = tuple(math.ceil(length / spacing - 1e-6) for length in crystal.lattice.reciprocal_lattice.abc)

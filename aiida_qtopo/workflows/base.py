@@ -14,6 +14,7 @@ from aiida_qtopo.workflows.stopping import write_off
 from aiida_qtopo.workflows.usage import TAKEN_OVER_EXTRA
 
 _LAST_LAUNCHED_EXTRA = "qtopo_last_launched"
+_POLL_SECONDS_WITHOUT_BROKER = 0.5
 
 
 class EngineWorkChain(WorkChain):
@@ -65,6 +66,8 @@ def launch_once(parent: WorkChain, name: str, builder: ProcessBuilder) -> orm.Pr
         if was_sent or earlier.process_state not in (None, ProcessState.CREATED):
             return earlier
         write_off(earlier, "Its worker died while submitting it")
+    if parent.runner.communicator is None:  # as in AiiDA's `run`: each parent would look at its child once a minute
+        parent.runner._poll_interval = min(parent.runner._poll_interval, _POLL_SECONDS_WITHOUT_BROKER)
     builder.metadata.call_link_label = name
     node = parent.submit(builder)
     parent.node.base.extras.set(_LAST_LAUNCHED_EXTRA, node.pk)

@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import time
 from collections import Counter
 
 import psutil
@@ -12,20 +11,10 @@ from click.testing import CliRunner
 from aiida_qtopo.cli import qtopo
 from aiida_qtopo.workflows.progress import ACTIVE
 from aiida_qtopo.workflows.status import runs
-from tests.installation import Installation
+from tests.installation import Installation, wait_for
 from tests.stand_in.control import StandIn, environment, invented_crystal, invented_rule
 
-PATIENCE_SECONDS = 900
 STEPS = ("ground_state", "bands", "states")
-
-
-def wait_for(probe, what):
-    """The first true value of `probe()`."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (value := probe()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.3)
-    return value
 
 
 def each_once(*formulas, steps=STEPS):

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from aiida import orm
 
-from tests.campaign.lab import PATIENCE_SECONDS, active_processes, each_once, is_gone, wait_for
+from tests.campaign.lab import active_processes, each_once, is_gone
+from tests.installation import PATIENCE_SECONDS, wait_for
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The order, the cap and the limit on core-hours."""
 
+import asyncio
 import threading
 
 import pandas as pd
@@ -21,9 +22,10 @@ from aiida_qtopo.workflows.capacity import Budget
 from aiida_qtopo.workflows.preflight import protocol_inputs
 from aiida_qtopo.workflows.progress import BATCH
 from aiida_qtopo.workflows.usage import core_hours
+from aiida_qtopo.workflows.verify import VerifyWorkChain
 from aiida_qtopo.workflows.verify_many import VerifyManyWorkChain
-from tests.campaign.lab import each_once, wait_for
-from tests.installation import CRYSTALS
+from tests.campaign.lab import each_once
+from tests.installation import CRYSTALS, PATIENCE_SECONDS, wait_for
 from tests.stand_in.control import invented_crystal
 from tests.stand_in.engine import StandInEngine
 
@@ -135,3 +137,12 @@ def test_a_queue_charges_the_allocation_for_the_time_that_it_ran(aiida_profile, 
     job.set_last_job_info(JobInfo({"job_id": "7", "wallclock_time_seconds": 1800}))
     assert core_hours([job]) == cores / 2
     assert core_hours([job], lambda job: 3600) == cores
+
+
+def test_aiidas_own_run_does_not_wait_out_the_profiles_poll_interval(lab):
+    runner = get_manager().create_runner(communicator=None, poll_interval=3600)
+    structure = orm.StructureData(pymatgen=invented_crystal("SnTe"))
+    builder = VerifyWorkChain.get_builder_from_protocol(lab.code, structure, "fast", {"relax": False})
+    verification = runner.instantiate_process(builder)
+    runner.run_until_complete(asyncio.wait_for(verification.step_until_terminated(), PATIENCE_SECONDS))
+    assert verification.node.outputs.verdict.to_dict()["verdict"] == "trivial"

@@ -5,7 +5,6 @@ import re
 import subprocess
 import sys
 import sysconfig
-import time
 import venv
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,19 +14,9 @@ from pathlib import Path
 import psutil
 from packaging.requirements import Requirement
 
-from tests.installation import CHECKOUT, Installation
+from tests.installation import CHECKOUT, PATIENCE_SECONDS, Installation, wait_for
 
 HOW_TO = CHECKOUT / "docs" / "howto" / "vasp-on-a-cluster.md"
-PATIENCE_SECONDS = 900
-
-
-def wait_for(probe, what):
-    """The first true value of `probe()`."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (value := probe()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.5)
-    return value
 
 
 @dataclass

@@ -70,8 +70,9 @@ Host {loopback}
 """
 
 
-def install_missing():
-    missing = [package for program, package in PACKAGES.items() if not shutil.which(program)]
+def install_missing(packages):
+    """`packages` names, by program, the Debian package that has it."""
+    missing = [package for program, package in packages.items() if not shutil.which(program)]
     if not missing:
         return
     print(f"Installing {', '.join(missing)}", file=sys.stderr)
@@ -146,7 +147,7 @@ def main(command):
         sys.exit(__doc__)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     os.environ["PATH"] += ":/usr/sbin"
-    install_missing()
+    install_missing(PACKAGES)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="qtopo-cluster-")))
         configure(folder)

@@ -8,8 +8,9 @@ import pytest
 from aiida import orm
 
 from tests.campaign.conftest import own_profile  # noqa: F401
-from tests.campaign.lab import PATIENCE_SECONDS, Lab, each_once
+from tests.campaign.lab import Lab, each_once
 from tests.cluster.cluster import Cluster
+from tests.installation import PATIENCE_SECONDS
 
 pytestmark = pytest.mark.cluster
 

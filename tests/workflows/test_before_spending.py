@@ -20,11 +20,21 @@ def test_dry_run_writes_every_step_and_runs_nothing(espresso):
     relax = inputs.pop("relax")
     assert "vdw_corr = 'grimme-d3'" in relax
     assert "ecutwfc = 7.8000000000d+01" in relax  # selenium's full hint
+    assert "ecutrho = 3.1200000000d+02" in relax  # four times that; the stress needs the whole density
     assert "lspinorb" not in relax
     assert "smearing = 'gaussian'" in relax  # cold smearing makes BFGS cycle in a small gap
     for text in inputs.values():
         assert "lspinorb = .true." in text
         assert "starting_magnetization" not in text
+        assert "ecutrho = 2.0100000000d+02 ecutwfc = 6.7000000000d+01" in text
+
+
+def test_the_mesh_is_shifted_only_where_that_saves_points(espresso, tmp_path):
+    Structure(Lattice.orthorhombic(5.3, 5.6, 5.9), ["Ca"], [[0, 0, 0]]).to(tmp_path / "Ca.cif")
+    jobs = espresso.json("verify", tmp_path / "Ca.cif", CRYSTALS / "Si.cif", "--protocol", "fast", "--dry-run")
+    inputs = {job["formula"]: Path(job["folder"], "aiida.in").read_text() for job in jobs if "ground" in job["step"]}
+    assert "K_POINTS automatic\n4 4 4 1 1 1" in inputs["Ca"]  # 8 points in place of 27
+    assert "K_POINTS automatic\n7 7 7 0 0 0" in inputs["Si"]
 
 
 def test_potentials_that_cannot_be_averaged_keep_spin_orbit_coupling_in_every_step(espresso, tmp_path):
@@ -34,7 +44,7 @@ def test_potentials_that_cannot_be_averaged_keep_spin_orbit_coupling_in_every_st
     for job in jobs:
         text = Path(job["folder"], "aiida.in").read_text()
         assert "lspinorb = .true." in text
-        assert ("starting_magnetization" in text) == (job["step"] == "spin_polarised")
+        assert ("starting_magnetization" in text) == ("smearing = 'cold'" in text) == (job["step"] == "spin_polarised")
 
 
 @pytest.mark.parametrize(
