@@ -14,6 +14,7 @@ from aiida_qtopo.structures.standard import primitive_size
 SEED = 0
 ROWS_OF_A_KIND = 10
 MOST_OF_A_KIND_IN_A_GROUP = 2  # half of all small cells are in groups 221 and 225
+LEAST_GROUPS = 12  # until then, the next row of each kind in a further group is added
 MOST_ATOMS, MOST_ELECTRONS, LARGEST_CELL_ANGSTROM3 = 4, 32, 100
 CANDIDATES = 6
 PSEUDO_FAMILY = "PseudoDojo/0.4/PBE/FR/standard/upf"
@@ -51,8 +52,11 @@ def labelled() -> pd.DataFrame:
         & (rows["volume"] <= LARGEST_CELL_ANGSTROM3)
     ]
     family = rows["kind"].replace(dict.fromkeys(INSULATORS, "insulator"))
-    rows = rows.groupby([family, "spacegroup"]).head(MOST_OF_A_KIND_IN_A_GROUP).groupby(family).head(ROWS_OF_A_KIND)
-    return rows.assign(expected=rows["kind"])
+    drawn = rows.groupby([family, "spacegroup"]).head(MOST_OF_A_KIND_IN_A_GROUP).groupby(family).head(ROWS_OF_A_KIND)
+    while drawn["spacegroup"].nunique() < LEAST_GROUPS:
+        for _, of_a_kind in rows.groupby(family):
+            drawn = pd.concat([drawn, of_a_kind[~of_a_kind["spacegroup"].isin(drawn["spacegroup"])].head(1)])
+    return drawn.assign(expected=drawn["kind"])
 
 
 def of_the_paper() -> pd.DataFrame:
