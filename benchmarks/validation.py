@@ -22,8 +22,8 @@ from benchmarks.validation_set import GROUPS
 
 # The last two drop what cannot change a verdict: the fine band plot, and loops that repeat what the parities say.
 OPTIONS = ("--no-relax", "--protocol", "fast", "--set", "path_spacing=0.4", "--set", "analysis.optional_rounds=0")
-# A k-point of these cells takes up to half a minute.
-OPTIONS_OF_GROUP = {"paper": ("--set", "analysis.max_kpoints=150")}
+# The maximal k-points alone, as in the paper: a k-point of these cells takes up to half a minute.
+OPTIONS_OF_GROUP = {"paper": ("--set", "analysis.max_rounds=1")}
 
 
 def newest_verification(material_id: str) -> orm.ProcessNode | None:
