@@ -6,7 +6,6 @@ from typing import Any
 
 from aiida import orm
 from aiida.common.folders import Folder
-from aiida.engine.utils import instantiate_process
 from aiida.manage import get_manager
 
 from aiida_qtopo.calculations.kpoints import planned_kpoints
@@ -40,6 +39,7 @@ def write_inputs(engine: Engine, structure: orm.StructureData, folder: Path) -> 
         job.metadata.dry_run, job.metadata.store_provenance = True, False
         target = folder.resolve() / f"{number}_{step}"
         target.mkdir(parents=True)
-        instantiate_process(runner, job).presubmit(Folder(str(target)))
+        process = job.process_class(job._inputs(prune=True), runner=runner, enable_persistence=False)
+        process.presubmit(Folder(str(target)))
         jobs.append(PlannedJob(step, job.code.full_label, str(target)))
     return jobs

@@ -40,7 +40,7 @@ def cluster_with(label, programs):
     return computer
 
 
-def test_a_dry_run_has_the_users_tags_and_resources_and_no_potcar(engine_with, snte, tmp_path):
+def test_a_dry_run_has_the_users_tags_and_resources_and_no_potcar(engine_with, snte, tmp_path, caplog):
     cluster_with("big", {"ncl": "/bin/vasp_ncl", "std": "/bin/vasp_std", "analysis": "/bin/qtopo-analysis"})
     engine = engine_with(
         code="ncl@big",
@@ -59,6 +59,7 @@ def test_a_dry_run_has_the_users_tags_and_resources_and_no_potcar(engine_with, s
     )
     jobs = {job.step: job for job in write_inputs(engine, snte, tmp_path)}
     assert [job.code for job in jobs.values()] == ["std@big"] * 2 + ["ncl@big"] * 3
+    assert not caplog.messages
 
     def text(step, name):
         return Path(jobs[step].folder, name).read_text()

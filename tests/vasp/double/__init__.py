@@ -19,8 +19,8 @@ POTENTIALS = {
 SECRET = "what follows the header is licensed"
 
 
-def write_potcars(folder, functional="PE"):
-    for name, (electrons, enmax_ev) in POTENTIALS.items():
+def write_potcars(folder, functional="PE", potentials=POTENTIALS):
+    for name, (electrons, enmax_ev) in potentials.items():
         title = f"PAW_{functional} {name} 01Jan2000"
         (folder / name).mkdir(parents=True)
         (folder / name / "POTCAR").write_text(
